@@ -1,0 +1,3 @@
+//! The `hostalloc` command.
+
+fn main() {}
