@@ -1,0 +1,101 @@
+//! How much memory the machine, and each cgroup around this process, has left.
+
+#[cfg(target_os = "linux")]
+pub mod cgroup;
+#[cfg(target_os = "linux")]
+mod file;
+#[cfg(all(test, target_os = "linux"))]
+mod fixtures;
+#[cfg(target_os = "linux")]
+pub mod linux;
+#[cfg(any(test, not(target_os = "linux")))]
+mod portable;
+
+use std::fmt;
+
+#[cfg(target_os = "linux")]
+pub use linux::{for_each_bound, prepare, resident_bytes};
+#[cfg(not(target_os = "linux"))]
+pub use portable::{for_each_bound, prepare, resident_bytes};
+
+use super::{Bytes, Text};
+
+/// What counts as the machine's free memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    /// `MemAvailable`: page cache that can be reclaimed is free.
+    Available,
+    /// `MemFree`.
+    Free,
+}
+
+/// One pool of memory that this process draws on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bound<'a> {
+    /// The bytes that it has left.
+    pub free: usize,
+    /// Its size.
+    pub total: usize,
+    /// Where the figures came from.
+    pub source: Source<'a>,
+}
+
+/// Where a [`Bound`] was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source<'a> {
+    /// The whole machine.
+    Machine(Measure),
+    /// A cgroup that has a limit.
+    Cgroup {
+        /// Its path in the hierarchy.
+        path: &'a [u8],
+        /// The file or field that holds the limit.
+        limit_name: &'static str,
+    },
+}
+
+/// Reads after "1.9 GiB left ".
+impl fmt::Display for Bound<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.source {
+            Source::Machine(Measure::Available) => {
+                write!(f, "on this machine (MemAvailable {})", Bytes(self.free))
+            }
+            Source::Machine(Measure::Free) => {
+                write!(f, "on this machine (MemFree {})", Bytes(self.free))
+            }
+            Source::Cgroup { path, limit_name } => {
+                write!(
+                    f,
+                    "in cgroup {} ({limit_name} {})",
+                    Text::<512>::concat(&[path]),
+                    Bytes(self.total)
+                )
+            }
+        }
+    }
+}
+
+/// The bound with the least memory left, if any can be read.
+pub fn tightest(measure: Measure) -> Option<Bound<'static>> {
+    let mut tightest: Option<Bound> = None;
+    for_each_bound(measure, |bound| {
+        if tightest.is_none_or(|least| bound.free < least.free) {
+            tightest = Some(bound);
+        }
+    });
+    tightest
+}
+
+/// The size of the machine or, if that is less, of the container.
+pub fn total() -> Option<usize> {
+    let mut total: Option<usize> = None;
+    for_each_bound(Measure::Available, |bound| {
+        total = Some(total.unwrap_or(usize::MAX).min(bound.total))
+    });
+    total
+}
+
+fn saturate(bytes: u64) -> usize {
+    usize::try_from(bytes).unwrap_or(usize::MAX)
+}

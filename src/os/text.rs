@@ -1,0 +1,125 @@
+//! Text that lives on the stack, and sizes as people read them.
+
+use std::fmt::{self, Write};
+
+/// Up to `N` bytes, stored inline. What does not fit is cut off.
+#[derive(Clone, Copy)]
+pub struct Text<const N: usize> {
+    bytes: [u8; N],
+    len: usize,
+    cut_off: bool,
+}
+
+impl<const N: usize> Text<N> {
+    pub const fn new() -> Self {
+        Self {
+            bytes: [0; N],
+            len: 0,
+            cut_off: false,
+        }
+    }
+
+    pub fn concat(parts: &[&[u8]]) -> Self {
+        let mut text = Self::new();
+        parts.iter().for_each(|part| text.push(part));
+        text
+    }
+
+    pub fn format(args: fmt::Arguments<'_>) -> Self {
+        let mut text = Self::new();
+        // Writing to a `Text` cannot fail.
+        let _ = text.write_fmt(args);
+        text
+    }
+
+    pub fn push(&mut self, more: &[u8]) {
+        let fits = more.len().min(N - self.len);
+        self.bytes[self.len..][..fits].copy_from_slice(&more[..fits]);
+        self.len += fits;
+        self.cut_off |= fits < more.len();
+    }
+
+    /// Appends `byte`, at the cost of the last one if there is no room.
+    pub fn terminate(&mut self, byte: u8) {
+        self.len = self.len.min(N - 1);
+        self.push(&[byte]);
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.cut_off
+    }
+}
+
+impl<const N: usize> Write for Text<N> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.push(text.as_bytes());
+        Ok(())
+    }
+}
+
+impl<const N: usize> fmt::Display for Text<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for chunk in self.as_bytes().utf8_chunks() {
+            f.write_str(chunk.valid())?;
+        }
+        f.write_str(if self.cut_off { "…" } else { "" })
+    }
+}
+
+impl<const N: usize> fmt::Debug for Text<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{self}\"")
+    }
+}
+
+/// Displays a number of bytes as `512 B` or `6.0 GiB`.
+#[derive(Clone, Copy, Debug)]
+pub struct Bytes(pub usize);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        /// Anything larger would be rounded to `1024.0`.
+        const LARGEST_SHOWN: f64 = 1023.95;
+
+        let mut text = Text::<16>::format(format_args!("{} B", self.0));
+        let mut value = self.0 as f64;
+        for unit in ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"] {
+            if value < LARGEST_SHOWN {
+                break;
+            }
+            value /= 1024.0;
+            text = Text::format(format_args!("{value:.1} {unit}"));
+        }
+        f.pad(str::from_utf8(text.as_bytes()).map_err(|_| fmt::Error)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_take_the_largest_unit_that_fits() {
+        let cases = [
+            (0, "0 B"),
+            (1023, "1023 B"),
+            (1024, "1.0 KiB"),
+            ((1 << 20) - 1, "1.0 MiB"),
+            (3 << 29, "1.5 GiB"),
+        ];
+        for (bytes, shown) in cases {
+            assert_eq!(Bytes(bytes).to_string(), shown);
+        }
+        assert_eq!(format!("{:>6}", Bytes(7)), "   7 B");
+    }
+
+    #[test]
+    fn text_cut_inside_a_character_shows_whole_characters() {
+        assert_eq!(Text::<4>::format(format_args!("abcé")).to_string(), "abc…");
+        assert_eq!(Text::<5>::format(format_args!("abcé")).to_string(), "abcé");
+    }
+}
