@@ -1,0 +1,77 @@
+//! Which scope the current thread's requests are charged to.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::OwnerId;
+
+/// In place of an owner: the thread has entered no scope.
+const NOT_ENTERED: OwnerId = OwnerId(u32::MAX);
+
+/// The owner for threads that have entered no scope.
+static PROCESS_OWNER: AtomicU32 = AtomicU32::new(OwnerId::NONE.0);
+
+thread_local! {
+    static ENTERED: Cell<OwnerId> = const { Cell::new(NOT_ENTERED) };
+    static STACK_BASE: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+/// The scope that this thread is in.
+#[inline]
+pub fn current() -> OwnerId {
+    match ENTERED.get() {
+        NOT_ENTERED => OwnerId(PROCESS_OWNER.load(Ordering::Acquire)),
+        owner => owner,
+    }
+}
+
+/// The owner for a new block. A panicking thread has none: printing a backtrace fills caches of
+/// tens of MiB, which are no fault of the scope.
+#[inline]
+pub fn owner_for_request() -> OwnerId {
+    match current() {
+        OwnerId::NONE => OwnerId::NONE,
+        _ if std::thread::panicking() => OwnerId::NONE,
+        owner => owner,
+    }
+}
+
+/// Runs `work` as `owner`, whose handle the caller keeps meanwhile.
+pub fn enter<R>(owner: OwnerId, work: impl FnOnce() -> R) -> R {
+    struct Restore(OwnerId, usize);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ENTERED.set(self.0);
+            STACK_BASE.set(self.1);
+        }
+    }
+
+    /// Puts `work` in a frame of its own, below `outer`.
+    #[inline(never)]
+    fn call<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    let outer = Restore(ENTERED.replace(owner), STACK_BASE.get());
+    STACK_BASE.set((&raw const outer).addr());
+    call(work)
+}
+
+/// Runs `work` outside every scope: for hostalloc's own caches.
+pub fn unscoped<R>(work: impl FnOnce() -> R) -> R {
+    enter(OwnerId::NONE, work)
+}
+
+/// Charges every thread that has entered no scope to `owner`, for the rest of the process.
+#[cfg(feature = "macros")]
+pub fn set_process_owner(owner: super::registry::Handle) {
+    PROCESS_OWNER.store(owner.id().0, Ordering::Release);
+    std::mem::forget(owner);
+}
+
+/// An address in the frame that entered the current scope.
+#[cfg(feature = "macros")]
+pub fn stack_base() -> usize {
+    STACK_BASE.get()
+}

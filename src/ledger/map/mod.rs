@@ -1,0 +1,187 @@
+//! The map of live blocks: three planes of packed records, and a hash table for the rest.
+//!
+//! A record must be taken out *before* its block is freed or reallocated, because another thread
+//! may be given the address at once.
+
+mod plane;
+mod sparse;
+mod table;
+mod trim;
+
+use std::alloc::Layout;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use plane::LARGE_GRANULE as SMALL_BELOW;
+use plane::{LARGE_GRANULE, Large, Owned, Plain, Plane, SMALL_GRANULE};
+#[cfg(feature = "macros")]
+pub(super) use table::hash;
+
+use super::access::{self, Access, Frozen};
+use super::tally::LANE_SLACK;
+use super::{OwnerId, Record, SiteId};
+use crate::os;
+
+static PLAIN: Plane<Plain, SMALL_GRANULE, 2> = Plane::new();
+static OWNED: Plane<Owned, SMALL_GRANULE, 2> = Plane::new();
+static LARGE: Plane<Large, LARGE_GRANULE, 1> = Plane::new();
+
+/// The system has no memory for the map.
+#[derive(Debug)]
+pub struct MapFull;
+
+/// Records a small block that no scope owns, and counts its bytes.
+///
+/// This is the common case, so it calls nothing and waits for nothing. If anything more is needed
+/// it changes nothing and returns false.
+#[inline]
+pub fn quick_insert(address: usize, layout: Layout) -> bool {
+    let Some(hold) = access::try_hold() else {
+        return false;
+    };
+    let lane = hold.lane();
+    let unpublished = lane.unpublished.load(Relaxed) + layout.size() as i64;
+    let done = unpublished < LANE_SLACK && PLAIN.insert_in_place(&hold, &plain(address, layout));
+    if done {
+        lane.unpublished.store(unpublished, Relaxed);
+        increment(&lane.allocations);
+    }
+    done
+}
+
+/// The reverse of [`quick_insert`], on the same terms.
+#[inline]
+pub fn quick_remove(address: usize, layout: Layout) -> bool {
+    let Some(hold) = access::try_hold() else {
+        return false;
+    };
+    let lane = hold.lane();
+    let unpublished = lane.unpublished.load(Relaxed) - layout.size() as i64;
+    let frees = lane.frees.load(Relaxed) + 1;
+    let done = unpublished > -LANE_SLACK
+        && frees < lane.next_review.load(Relaxed)
+        && PLAIN.take_exactly(&hold, &plain(address, layout));
+    if done {
+        lane.unpublished.store(unpublished, Relaxed);
+        lane.frees.store(frees, Relaxed);
+    }
+    done
+}
+
+#[inline]
+fn plain(address: usize, layout: Layout) -> Record {
+    Record {
+        address,
+        size: layout.size(),
+        align: layout.align(),
+        owner: OwnerId::NONE,
+        site: SiteId::NONE,
+    }
+}
+
+/// Only the lane's holder writes its counters, so this needs no read-modify-write.
+#[inline]
+fn increment(counter: &AtomicU64) -> u64 {
+    let count = counter.load(Relaxed) + 1;
+    counter.store(count, Relaxed);
+    count
+}
+
+/// Stores a record. The caller counts its bytes.
+#[inline]
+pub fn insert(record: Record) -> Result<(), MapFull> {
+    let hold = access::hold();
+    let in_plane = match record {
+        Record {
+            size: SMALL_BELOW..,
+            ..
+        } => LARGE.insert(&hold, &record),
+        Record {
+            owner: OwnerId::NONE,
+            ..
+        } => PLAIN.insert(&hold, &record),
+        _ => OWNED.insert(&hold, &record),
+    };
+    if !in_plane && !table::insert(&hold, record) {
+        return Err(MapFull);
+    }
+    increment(&hold.lane().allocations);
+    Ok(())
+}
+
+/// Makes sure that one later [`insert_reserved`] will succeed. A `realloc` cannot be undone, so it
+/// asks first.
+#[inline]
+pub fn reserve() -> Result<(), MapFull> {
+    if table::has_spare() || table::reserve_spare(&access::hold()) {
+        Ok(())
+    } else {
+        Err(MapFull)
+    }
+}
+
+/// Stores a record after a successful [`reserve`].
+#[inline]
+pub fn insert_reserved(record: Record) {
+    if insert(record).is_ok() {
+        return;
+    }
+    let hold = access::hold();
+    if !table::insert_in_spare(&hold, record) {
+        os::say(format_args!(
+            "the system has no memory left for the map of live blocks"
+        ));
+        std::process::abort();
+    }
+    increment(&hold.lane().allocations);
+}
+
+/// Removes the record at `address`, whatever its size. `likely_size` only says where to look
+/// first. The caller uncounts its bytes.
+#[inline]
+pub fn take(address: usize, likely_size: usize) -> Option<Record> {
+    let hold = access::hold();
+    let small = || {
+        OWNED
+            .take(&hold, address)
+            .or_else(|| PLAIN.take(&hold, address))
+    };
+    let large = || LARGE.take(&hold, address);
+    let in_plane = if likely_size < SMALL_BELOW {
+        small().or_else(large)
+    } else {
+        large().or_else(small)
+    };
+    let record = in_plane.or_else(|| table::take(&hold, address))?;
+
+    let lane = hold.lane();
+    if increment(&lane.frees) >= lane.next_review.load(Relaxed) {
+        drop(hold);
+        trim::review();
+    }
+    Some(record)
+}
+
+/// Visits every record. `visit` must not allocate.
+pub fn for_each(frozen: &Frozen, mut visit: impl FnMut(Record)) {
+    PLAIN.for_each(frozen, &mut visit);
+    OWNED.for_each(frozen, &mut visit);
+    for_each_large(frozen, visit);
+}
+
+/// Visits at least the large records, while other threads go on. `visit` must not allocate.
+pub fn for_each_large(access: &Access, mut visit: impl FnMut(Record)) {
+    LARGE.for_each(access, &mut visit);
+    table::for_each(access, visit);
+}
+
+/// The memory that holds the records.
+pub fn bytes(access: &Access) -> usize {
+    sparse::leaves_in_use() * sparse::LEAF_BYTES + table::bytes(access)
+}
+
+fn trim(frozen: &Frozen) {
+    PLAIN.trim(frozen);
+    OWNED.trim(frozen);
+    LARGE.trim(frozen);
+    table::trim(frozen);
+}

@@ -1,0 +1,206 @@
+//! An array with one slot for every `GRANULE` bytes of the address space, of which only the pages
+//! in use exist.
+//!
+//! Two loads find a slot: a *branch* for each 4 GiB of addresses, and in it a *leaf* for each page
+//! of slots. Nothing is ever unmapped; a trim unlinks empty leaves and discards their pages.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
+use std::{ptr, slice};
+
+use crate::ledger::access::{Access, Frozen};
+use crate::os::lock::Lock;
+use crate::os::pages::{self, PageVec, Pages};
+
+pub const LEAF_BYTES: usize = pages::SMALLEST_PAGE;
+const LEAVES_PER_MAPPING: usize = 256;
+const BRANCH_SPAN: u64 = 1 << 32;
+/// Enough for 48-bit addresses.
+const BRANCHES: usize = if usize::BITS > 32 { 1 << 16 } else { 1 };
+
+static LEAVES_IN_USE: AtomicUsize = AtomicUsize::new(0);
+
+/// Over all arrays.
+#[inline]
+pub fn leaves_in_use() -> usize {
+    LEAVES_IN_USE.load(Relaxed)
+}
+
+/// An atomic integer; zero is an empty slot.
+///
+/// Plain loads and stores are enough. A slot belongs to one address, and the allocator beneath
+/// orders one block's free before the next block at that address.
+pub trait Slot: bytemuck::Zeroable + Sync + 'static {
+    fn get(&self) -> u64;
+    fn set(&self, word: u64);
+}
+
+macro_rules! slot {
+    ($($atomic:ty),*) => {$(
+        impl Slot for $atomic {
+            #[inline]
+            fn get(&self) -> u64 {
+                self.load(Relaxed).into()
+            }
+
+            #[inline]
+            fn set(&self, word: u64) {
+                self.store(word as _, Relaxed);
+            }
+        }
+    )*};
+}
+slot!(AtomicU16, AtomicU32, AtomicU64);
+
+pub struct Sparse<S: Slot, const GRANULE: usize> {
+    /// Null, or the first of `LEAVES_PER_BRANCH` links. A link is null, or the first of
+    /// `SLOTS_PER_LEAF` slots.
+    branches: [AtomicPtr<AtomicPtr<S>>; BRANCHES],
+    /// `None` until first used, which keeps the whole array out of the binary's data.
+    leaves: Lock<Option<Leaves<S>>>,
+}
+
+struct Leaves<S: 'static> {
+    /// Each linked leaf's first address, divided by the leaf's span.
+    linked: PageVec<usize>,
+    /// All zeros, and not resident. Has room for every leaf, so that a trim cannot fail.
+    spare: PageVec<&'static [S]>,
+}
+
+impl<S: Slot, const GRANULE: usize> Sparse<S, GRANULE> {
+    const SLOTS_PER_LEAF: usize = LEAF_BYTES / size_of::<S>();
+    const LEAF_SPAN: usize = Self::SLOTS_PER_LEAF * GRANULE;
+    const LEAVES_PER_BRANCH: usize = (BRANCH_SPAN / Self::LEAF_SPAN as u64) as usize;
+
+    pub const fn new() -> Self {
+        Self {
+            branches: [const { AtomicPtr::new(ptr::null_mut()) }; BRANCHES],
+            leaves: Lock::new(None),
+        }
+    }
+
+    /// The slot for `address`, if its leaf exists.
+    #[inline]
+    pub fn get<'a>(&'a self, _: &'a Access, address: usize) -> Option<&'a S> {
+        Some(&self.leaf(address)?[address / GRANULE % Self::SLOTS_PER_LEAF])
+    }
+
+    /// The slot for `address`, unless the system has no memory for it or it is out of range.
+    #[inline]
+    pub fn get_or_grow<'a>(&'a self, access: &'a Access, address: usize) -> Option<&'a S> {
+        self.get(access, address)
+            .or_else(|| self.grow(address).and_then(|()| self.get(access, address)))
+    }
+
+    /// Visits each word that is not zero, with the first address of its granule.
+    pub fn for_each(&self, _: &Access, mut visit: impl FnMut(usize, u64)) {
+        self.leaves.with(|leaves| {
+            for start in leaves
+                .iter()
+                .flat_map(|leaves| &leaves.linked)
+                .map(|number| number * Self::LEAF_SPAN)
+            {
+                let words = self.leaf(start).unwrap_or_default().iter().map(S::get);
+                words
+                    .enumerate()
+                    .filter(|&(_, word)| word != 0)
+                    .for_each(|(index, word)| visit(start + index * GRANULE, word));
+            }
+        });
+    }
+
+    /// Gives the pages of empty leaves back to the system.
+    pub fn trim(&self, _: &Frozen) {
+        self.leaves.with(|leaves| {
+            let Some(Leaves { linked, spare }) = leaves else {
+                return;
+            };
+            let already_spare = spare.len();
+            linked.retain(|number| {
+                let start = number * Self::LEAF_SPAN;
+                let Some((link, leaf)) = self.link(start).zip(self.leaf(start)) else {
+                    return false;
+                };
+                let in_use = leaf.iter().any(|slot| slot.get() != 0);
+                if !in_use {
+                    link.store(ptr::null_mut(), Relaxed);
+                    spare.push(leaf);
+                }
+                in_use
+            });
+
+            let emptied = &mut spare[already_spare..];
+            LEAVES_IN_USE.fetch_sub(emptied.len(), Relaxed);
+            emptied.sort_unstable_by_key(|leaf| leaf.as_ptr());
+            for run in emptied.chunk_by(|leaf, next| leaf.as_ptr_range().end == next.as_ptr()) {
+                // SAFETY: these leaves adjoin, came from `Pages` and are all zeros. They are
+                // unlinked, and no thread holds a slot of theirs during a freeze.
+                unsafe {
+                    pages::discard(run[0].as_ptr().cast_mut().cast(), run.len() * LEAF_BYTES)
+                };
+            }
+        });
+    }
+
+    #[inline]
+    fn branch(&self, address: usize) -> Option<&AtomicPtr<AtomicPtr<S>>> {
+        self.branches.get((address as u64 / BRANCH_SPAN) as usize)
+    }
+
+    #[inline]
+    fn link(&self, address: usize) -> Option<&AtomicPtr<S>> {
+        let first = self.branch(address)?.load(Acquire);
+        // SAFETY: see `branches`; what `grow` stores there is never unmapped.
+        let links = (!first.is_null())
+            .then(|| unsafe { slice::from_raw_parts(first, Self::LEAVES_PER_BRANCH) })?;
+        Some(&links[address / Self::LEAF_SPAN % Self::LEAVES_PER_BRANCH])
+    }
+
+    #[inline]
+    fn leaf(&self, address: usize) -> Option<&'static [S]> {
+        let first = self.link(address)?.load(Acquire);
+        // SAFETY: see `branches`; what `grow` stores in a link is never unmapped.
+        (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, Self::SLOTS_PER_LEAF) })
+    }
+
+    #[cold]
+    fn grow(&self, address: usize) -> Option<()> {
+        self.leaves.with(|leaves| {
+            let branch = self.branch(address)?;
+            if branch.load(Relaxed).is_null() {
+                branch.store(
+                    pages::leak_zeroed::<AtomicPtr<S>>(Self::LEAVES_PER_BRANCH)?
+                        .as_ptr()
+                        .cast_mut(),
+                    Release,
+                );
+            }
+            let link = self.link(address)?;
+            if !link.load(Relaxed).is_null() {
+                return Some(());
+            }
+
+            let Leaves { linked, spare } = leaves.get_or_insert_with(|| Leaves {
+                linked: PageVec::new_in(Pages),
+                spare: PageVec::new_in(Pages),
+            });
+            if spare.is_empty() {
+                linked.try_reserve(LEAVES_PER_MAPPING).ok()?;
+                spare.try_reserve(linked.len() + LEAVES_PER_MAPPING).ok()?;
+                spare.extend(
+                    pages::leak_zeroed(LEAVES_PER_MAPPING * Self::SLOTS_PER_LEAF)?
+                        .rchunks(Self::SLOTS_PER_LEAF),
+                );
+            }
+            let leaf = spare.pop()?;
+            // A page that is read before it is written faults twice.
+            leaf[0].set(0);
+            linked.push(address / Self::LEAF_SPAN);
+            link.store(leaf.as_ptr().cast_mut(), Release);
+            LEAVES_IN_USE.fetch_add(1, Relaxed);
+            Some(())
+        })
+    }
+}
