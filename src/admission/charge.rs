@@ -1,0 +1,69 @@
+//! Counts memory that lives outside the heap.
+
+use super::{Grant, Refusal, Request, Scrutiny, release};
+use crate::ledger::{OwnerId, context, totals};
+
+/// What a [`Charge`] stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Reservation,
+    /// Pinned memory that is still to be obtained.
+    #[cfg(feature = "device")]
+    Pinned,
+    /// Pinned memory from the pool, which takes no more headroom.
+    #[cfg(feature = "device")]
+    PinnedResident,
+}
+
+/// Bytes that are admitted and counted, in the current scope too, until this is dropped.
+#[derive(Debug)]
+pub struct Charge {
+    bytes: usize,
+    pinned: usize,
+    owner: OwnerId,
+}
+
+impl Charge {
+    /// A refusal is neither printed nor counted; [`announce`](super::announce()) it if it stands.
+    pub fn new(bytes: usize, purpose: Purpose) -> Result<Self, Refusal> {
+        let (pinned, scrutiny) = match purpose {
+            Purpose::Reservation => (0, Scrutiny::Full),
+            #[cfg(feature = "device")]
+            Purpose::Pinned => (bytes, Scrutiny::Full),
+            #[cfg(feature = "device")]
+            Purpose::PinnedResident => (bytes, Scrutiny::LimitOnly),
+        };
+        // Only bytes keep an owner's id from being reused.
+        let owner = if bytes > 0 {
+            context::owner_for_request()
+        } else {
+            OwnerId::NONE
+        };
+        let grant = Grant::new(Request {
+            bytes,
+            block_bytes: bytes,
+            owner,
+            scrutiny,
+        })?;
+        totals::add_pinned(pinned);
+        owner.add_off_heap(bytes, pinned);
+        grant.commit();
+        Ok(Self {
+            bytes,
+            pinned,
+            owner,
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.owner.subtract_off_heap(self.bytes, self.pinned);
+        release(self.bytes, self.owner);
+        totals::subtract_pinned(self.pinned);
+    }
+}

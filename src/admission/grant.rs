@@ -1,0 +1,244 @@
+//! The decision itself: the scope's rules, then the limit, then the headroom.
+
+use super::policy::{self, Policy};
+use super::{Refusal, fallible, headroom};
+use crate::ledger::totals::{self, MOST_BYTES};
+use crate::ledger::{OwnerId, context};
+
+/// Which of the process's bounds a request is held against. Its scope's rules always apply.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scrutiny {
+    Unchecked,
+    /// For memory that is already resident, and so takes no headroom.
+    LimitOnly,
+    Full,
+}
+
+impl Scrutiny {
+    /// For a block of this size, asked of the allocator.
+    #[inline]
+    pub fn for_block(block_bytes: usize) -> Self {
+        let is_checked = block_bytes > policy::get().threshold || fallible::is_active();
+        if is_checked && !policy::is_own_work() {
+            Self::Full
+        } else {
+            Self::Unchecked
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    /// What is to be charged: only the growth, for a `realloc`.
+    pub bytes: usize,
+    /// The size of the whole block.
+    pub block_bytes: usize,
+    pub owner: OwnerId,
+    pub scrutiny: Scrutiny,
+}
+
+/// Leave to obtain memory. [`commit`](Self::commit) it once the memory is there; dropping it
+/// refunds the charge.
+///
+/// Bytes that were checked against a bound are charged already, so that racing threads cannot all
+/// pass. Others are charged on commit.
+#[must_use]
+pub struct Grant {
+    bytes: usize,
+    owner: OwnerId,
+    in_total: bool,
+    in_owner: bool,
+}
+
+impl Grant {
+    #[inline]
+    pub fn new(request: Request) -> Result<Self, Refusal> {
+        let Request {
+            bytes,
+            owner,
+            scrutiny,
+            ..
+        } = request;
+        let mut grant = Self::unchecked(bytes, owner);
+        let is_watched = owner.is_watched();
+        if (scrutiny == Scrutiny::Unchecked && !is_watched) || is_exempt(bytes) {
+            return Ok(grant);
+        }
+
+        if is_watched {
+            // Looks before it charges: a request that is refused must not show in another
+            // thread's peak.
+            inject(&request)?;
+            fit_scope(bytes, owner)?;
+        }
+        if scrutiny != Scrutiny::Unchecked {
+            fit_process(bytes, scrutiny, totals::try_add)?;
+            grant.in_total = true;
+        }
+        if is_watched {
+            owner
+                .try_charge(bytes)
+                .map_err(|over| Refusal::scope_limit(bytes, over))?;
+            grant.in_owner = true;
+        }
+        Ok(grant)
+    }
+
+    /// For bytes that nothing may refuse.
+    #[inline]
+    pub fn unchecked(bytes: usize, owner: OwnerId) -> Self {
+        Self {
+            bytes,
+            owner,
+            in_total: false,
+            in_owner: false,
+        }
+    }
+
+    #[inline]
+    pub fn owner(&self) -> OwnerId {
+        self.owner
+    }
+
+    /// From here on the bytes are the caller's to [`release`].
+    #[inline]
+    pub fn commit(self) {
+        if self.in_total {
+            totals::note_peak()
+        } else {
+            totals::add(self.bytes)
+        }
+        if self.in_owner {
+            self.owner.confirm(self.bytes)
+        } else {
+            self.owner.charge(self.bytes)
+        }
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Grant {
+    #[cold]
+    fn drop(&mut self) {
+        if self.in_total {
+            totals::subtract(self.bytes);
+        }
+        if self.in_owner {
+            self.owner.uncharge(self.bytes);
+        }
+    }
+}
+
+/// Uncounts bytes that were committed.
+#[inline]
+pub fn release(bytes: usize, owner: OwnerId) {
+    totals::subtract(bytes);
+    owner.uncharge(bytes);
+}
+
+/// Whether `bytes` would be admitted now. Charges nothing.
+pub fn check(bytes: usize) -> Result<(), Refusal> {
+    if is_exempt(bytes) {
+        return Ok(());
+    }
+    fit_scope(bytes, context::current())?;
+    fit_process(bytes, Scrutiny::Full, totals::would_fit)
+}
+
+/// The largest request that would be admitted now, if anything bounds it.
+pub fn available() -> Option<usize> {
+    let Policy { limit, measure, .. } = *policy::get();
+    let headroom = measure.and_then(|measure| headroom::measure(measure, usize::MAX));
+    let ceilings = [
+        limit.map(|limit| limit.bytes),
+        headroom.map(|headroom| headroom.ceiling),
+    ];
+    let in_process = ceilings
+        .into_iter()
+        .flatten()
+        .map(|ceiling| ceiling.saturating_sub(totals::in_use()));
+    in_process
+        .chain(
+            context::current()
+                .tightest_limit()
+                .map(|limit| limit.room()),
+        )
+        .min()
+}
+
+/// A panicking thread is never refused: it needs memory to print its message, and would hang on
+/// the lock that it holds to do so.
+#[inline]
+fn is_exempt(bytes: usize) -> bool {
+    bytes == 0 || (std::thread::panicking() && bytes < MOST_BYTES)
+}
+
+fn inject(request: &Request) -> Result<(), Refusal> {
+    request
+        .owner
+        .count_for_injection(request.block_bytes)
+        .map_or(Ok(()), |number| {
+            Err(Refusal::injected(request.bytes, number))
+        })
+}
+
+fn fit_scope(bytes: usize, owner: OwnerId) -> Result<(), Refusal> {
+    match owner.tightest_limit() {
+        Some(limit) if bytes > limit.room() && bytes < MOST_BYTES => {
+            Err(Refusal::scope_limit(bytes, limit))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `fit` holds the bytes against a ceiling, and gives the bytes in use if they do not fit.
+#[inline]
+fn fit_process(
+    bytes: usize,
+    scrutiny: Scrutiny,
+    fit: impl Fn(usize, usize) -> Result<(), usize>,
+) -> Result<(), Refusal> {
+    let policy = policy::get();
+    let limit = policy.limit.map_or(MOST_BYTES, |limit| limit.bytes);
+    let measures = policy.measure.is_some() && scrutiny == Scrutiny::Full;
+    let known_ceiling = if measures {
+        headroom::recent_ceiling(bytes)
+    } else {
+        Some(MOST_BYTES)
+    };
+    match known_ceiling {
+        Some(ceiling) if bytes < MOST_BYTES && fit(bytes, ceiling.min(limit)).is_ok() => Ok(()),
+        _ => fit_process_afresh(bytes, measures, &fit),
+    }
+}
+
+#[cold]
+fn fit_process_afresh(
+    bytes: usize,
+    measures: bool,
+    fit: &dyn Fn(usize, usize) -> Result<(), usize>,
+) -> Result<(), Refusal> {
+    let policy = policy::get();
+    let limit = policy.limit.map_or(MOST_BYTES, |limit| limit.bytes);
+    let over_limit = |in_use| {
+        policy.limit.map_or_else(
+            || Refusal::overflow(bytes),
+            |limit| Refusal::limit(bytes, in_use, limit),
+        )
+    };
+    if bytes >= MOST_BYTES {
+        return Err(Refusal::overflow(bytes));
+    }
+    totals::would_fit(bytes, limit).map_err(over_limit)?;
+
+    match policy
+        .measure
+        .filter(|_| measures)
+        .and_then(|measure| headroom::measure(measure, bytes))
+    {
+        Some(headroom::Headroom { ceiling, bound }) if ceiling < limit => {
+            fit(bytes, ceiling).map_err(|in_use| Refusal::headroom(bytes, in_use, ceiling, bound))
+        }
+        _ => fit(bytes, limit).map_err(over_limit),
+    }
+}

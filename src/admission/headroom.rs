@@ -1,0 +1,109 @@
+//! How high the bytes in use may go before the machine or a cgroup runs out.
+//!
+//! Free memory does not move until a page is touched, so the ceiling is what is free, less a
+//! margin, plus only the part of the bytes in use that is already resident.
+//!
+//! A probe costs tens of microseconds. Requests far below its ceiling reuse it for a short while;
+//! a refusal always rests on a fresh one.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use super::policy;
+use crate::ledger::{access, map, totals};
+use crate::os::memory::{self, Bound, Measure};
+use crate::os::{WarnOnce, pages, time};
+
+/// Left free for page tables, stacks and the kernel: this much, plus a share of what is free.
+const FIXED_MARGIN: usize = 4 << 20;
+const MARGIN_SHARE: usize = 32;
+/// A probe is reused for requests that together take this share of its room.
+const REUSABLE_SHARE: usize = 4;
+const REUSE_MILLIS: u64 = 20;
+/// A slow probe is reused for this many times its own duration.
+const REUSE_PER_COST: u64 = 20;
+/// Smaller blocks are not worth a system call each.
+const SMALLEST_BLOCK_EXAMINED: usize = 256 << 10;
+
+static RECENT_CEILING: AtomicUsize = AtomicUsize::new(0);
+static RECENT_ROOM: AtomicUsize = AtomicUsize::new(0);
+static RECENT_UNTIL: AtomicU64 = AtomicU64::new(0);
+
+pub struct Headroom {
+    pub ceiling: usize,
+    pub bound: Bound<'static>,
+}
+
+/// A cautious ceiling from a recent probe, if one covers a request of this size.
+#[inline]
+pub fn recent_ceiling(request: usize) -> Option<usize> {
+    let is_fresh = time::coarse_millis() < RECENT_UNTIL.load(Acquire);
+    (is_fresh && request <= RECENT_ROOM.load(Relaxed)).then(|| RECENT_CEILING.load(Relaxed))
+}
+
+/// Probes the system. The ceiling is exact where it matters for `request`, and cautious otherwise.
+#[cold]
+pub fn measure(measure: Measure, request: usize) -> Option<Headroom> {
+    static UNREADABLE: WarnOnce = WarnOnce::new();
+
+    let started = time::coarse_millis();
+    let headroom = policy::unchecked(|| read(measure, request));
+    let now = time::coarse_millis();
+
+    let Some(Headroom { ceiling, .. }) = headroom else {
+        UNREADABLE.say(format_args!(
+            "free memory cannot be read, so only HOSTALLOC_LIMIT applies"
+        ));
+        return None;
+    };
+    let in_use = totals::in_use().min(ceiling);
+    let room = (ceiling - in_use) / REUSABLE_SHARE;
+    RECENT_CEILING.store(in_use + room, Relaxed);
+    RECENT_ROOM.store(room, Relaxed);
+    RECENT_UNTIL.store(
+        now + REUSE_MILLIS.max((now - started) * REUSE_PER_COST),
+        Release,
+    );
+    headroom
+}
+
+fn read(measure: Measure, request: usize) -> Option<Headroom> {
+    // Far from the bound there is room even if nothing in use has been touched yet.
+    let bound = memory::tightest(measure)?;
+    if totals::in_use().saturating_add(request) <= less_margin(bound.free) / 2 {
+        return Some(Headroom {
+            ceiling: less_margin(bound.free),
+            bound,
+        });
+    }
+
+    // Another thread may touch or free pages meanwhile. The lower of the readings on either side
+    // of the free figure never counts those pages as both resident and free.
+    let resident = || memory::resident_bytes().unwrap_or(usize::MAX);
+    let before = totals::in_use()
+        .saturating_sub(untouched_in_large_blocks())
+        .min(resident());
+    let bound = memory::tightest(measure)?;
+    let touched = before.min(resident());
+    Some(Headroom {
+        ceiling: less_margin(bound.free).saturating_add(touched),
+        bound,
+    })
+}
+
+fn less_margin(free: usize) -> usize {
+    free.saturating_sub(free / MARGIN_SHARE + FIXED_MARGIN)
+}
+
+/// The process's resident size alone would hide these behind memory that is not counted, such as a
+/// C library's.
+fn untouched_in_large_blocks() -> usize {
+    let mut untouched = 0;
+    map::for_each_large(&access::hold(), |record| {
+        if record.size >= SMALLEST_BLOCK_EXAMINED {
+            untouched =
+                pages::untouched_bytes(record.address, record.size).saturating_add(untouched);
+        }
+    });
+    untouched
+}

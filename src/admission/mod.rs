@@ -1,0 +1,19 @@
+//! Decides whether a request may have its memory, and charges it. Nothing here allocates, except
+//! sysinfo on systems other than Linux.
+
+mod announce;
+mod charge;
+pub mod fallible;
+mod grant;
+mod headroom;
+mod policy;
+mod refusal;
+
+pub use announce::announce;
+pub(crate) use announce::announce_null;
+#[cfg(feature = "macros")]
+pub use announce::observe_nulls;
+pub use charge::{Charge, Purpose};
+pub use grant::{Grant, Request, Scrutiny, available, check, release};
+pub use policy::{is_routine, limit, resolve, start, unchecked};
+pub use refusal::{Refusal, RefusalKind};

@@ -1,0 +1,137 @@
+//! The settings, resolved into the bounds that admission applies.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::fallible;
+use crate::ledger::{OwnerId, access, context, map, totals};
+use crate::os::memory::{self, Measure};
+use crate::os::{Bytes, WarnOnce};
+use crate::settings::{self, Amount};
+
+#[derive(Clone, Copy)]
+pub struct Limit {
+    pub bytes: usize,
+    pub variable: &'static str,
+}
+
+pub struct Policy {
+    pub limit: Option<Limit>,
+    pub measure: Option<Measure>,
+    /// The allocator checks only larger blocks.
+    pub threshold: usize,
+}
+
+static POLICY: OnceLock<Policy> = OnceLock::new();
+
+/// Smaller blocks need no check and no fill. Zero until the settings are read.
+static ROUTINE_BELOW: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static IS_OWN_WORK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a block of `size` bytes needs nothing but its record.
+#[inline]
+pub fn is_routine(size: usize) -> bool {
+    size < ROUTINE_BELOW.load(Relaxed)
+        && context::current() == OwnerId::NONE
+        && !fallible::is_active()
+}
+
+#[inline]
+pub fn get() -> &'static Policy {
+    POLICY.get().unwrap_or_else(first_use)
+}
+
+/// Reads the settings now, if that has not happened yet.
+pub fn start() {
+    get();
+}
+
+/// The process's limit in bytes, if it has one and checks are on.
+pub fn limit() -> Option<usize> {
+    get().limit.map(|limit| limit.bytes)
+}
+
+/// An amount in bytes, on this machine or in this container.
+pub fn resolve(amount: Amount) -> Option<usize> {
+    static UNKNOWN_TOTAL: WarnOnce = WarnOnce::new();
+    let Amount::Percent(_) = amount else {
+        return amount.resolve(0);
+    };
+    let total = unchecked(memory::total);
+    if total.is_none() {
+        UNKNOWN_TOTAL.say(format_args!(
+            "the size of memory cannot be read, so a limit of {amount} is not applied; give a size"
+        ));
+    }
+    amount.resolve(total?)
+}
+
+/// Runs hostalloc's own `work`, whose requests are neither checked nor charged to a scope.
+pub fn unchecked<R>(work: impl FnOnce() -> R) -> R {
+    let outer = IS_OWN_WORK.replace(true);
+    let result = context::unscoped(work);
+    IS_OWN_WORK.set(outer);
+    result
+}
+
+pub fn is_own_work() -> bool {
+    IS_OWN_WORK.get()
+}
+
+#[cold]
+fn first_use() -> &'static Policy {
+    static WHILE_STARTING: Policy = Policy {
+        limit: None,
+        measure: None,
+        threshold: usize::MAX,
+    };
+    if is_own_work() {
+        &WHILE_STARTING
+    } else {
+        POLICY.get_or_init(from_settings)
+    }
+}
+
+fn from_settings() -> Policy {
+    let settings = settings::get();
+    access::prepare();
+    memory::prepare();
+
+    let variable = settings.source("HOSTALLOC_LIMIT").unwrap_or_default();
+    let limit = resolve(settings.limit)
+        .filter(|_| settings.check)
+        .map(|bytes| Limit { bytes, variable });
+    let measure = settings.free_memory.0.filter(|_| settings.check);
+    let threshold = if limit.is_some() || measure.is_some() {
+        settings.threshold
+    } else {
+        usize::MAX
+    };
+
+    if let Some(limit) = limit {
+        totals::set_alarm(limit.bytes, warn_of_unchecked_growth);
+    }
+    if settings.fill.is_none() {
+        ROUTINE_BELOW.store(threshold.saturating_add(1).min(map::SMALL_BELOW), Relaxed);
+    }
+    Policy {
+        limit,
+        measure,
+        threshold,
+    }
+}
+
+fn warn_of_unchecked_growth() {
+    static WARNING: WarnOnce = WarnOnce::new();
+    // A panicking thread goes past the limit by design.
+    if let Some(Limit { bytes, variable }) = get().limit.filter(|_| !std::thread::panicking()) {
+        WARNING.say(format_args!(
+            "requests too small to be checked have gone past the limit of {} ({variable}); lower HOSTALLOC_THRESHOLD to refuse them",
+            Bytes(bytes)
+        ));
+    }
+}

@@ -1,0 +1,66 @@
+//! Catches a free or `realloc` that does not match a live block.
+
+use std::alloc::Layout;
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::ledger::{OwnerId, Record, context, map, totals};
+use crate::os::{self, RepeatCap};
+use crate::settings::{self, OnMisuse};
+
+thread_local! {
+    static REPORTS: RepeatCap = const { RepeatCap::new() };
+}
+
+/// Takes the record for `block` out of the map, and reports it if there is none or if it is not
+/// what the caller `claimed`.
+#[inline(always)]
+pub fn take_record(operation: &str, block: *mut u8, claimed: Layout) -> Option<Record> {
+    let record = map::take(block.addr(), claimed.size());
+    if !record
+        .is_some_and(|record| (record.size, record.align) == (claimed.size(), claimed.align()))
+    {
+        report_mismatch(operation, block.addr(), claimed, record);
+    }
+    record
+}
+
+#[cold]
+fn report_mismatch(operation: &str, address: usize, claimed: Layout, record: Option<Record>) {
+    let (size, align) = (claimed.size(), claimed.align());
+    let call = format_args!("{operation} of {address:#x} as {size} bytes, align {align}");
+    match record {
+        Some(real) => report(
+            real.owner,
+            format_args!(
+                "{call}: wrong layout; the block has {} bytes, align {}",
+                real.size, real.align
+            ),
+        ),
+        None => report(
+            OwnerId::NONE,
+            format_args!("{call}: no live block is there (a double free or an unknown pointer)"),
+        ),
+    }
+}
+
+/// Counts a misuse against the current scope or, outside one, against the block's `owner`.
+#[cold]
+pub fn report(owner: OwnerId, what: fmt::Arguments<'_>) {
+    totals::MISUSES.fetch_add(1, Relaxed);
+    let current = context::current();
+    if current == OwnerId::NONE {
+        owner
+    } else {
+        current
+    }
+    .count_misuse();
+
+    let aborts = settings::get().on_misuse == OnMisuse::Abort;
+    if aborts || REPORTS.with(|cap| cap.allows("misuses")) {
+        os::say(format_args!("misuse: {what}"));
+    }
+    if aborts {
+        std::process::abort();
+    }
+}

@@ -1,0 +1,89 @@
+//! The list of live blocks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::warn_unless_installed;
+use crate::admission;
+use crate::ledger::registry::{self, Name};
+use crate::ledger::{OwnerId, Record, access, map, totals};
+use crate::os::pages::{PageVec, Pages};
+
+/// A heap block that was live when [`live_blocks`] was called.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Block {
+    address: usize,
+    size: usize,
+    align: usize,
+    scope: Option<Arc<str>>,
+}
+
+impl Block {
+    /// Where it starts.
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    /// The bytes that were requested.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The alignment that was requested.
+    pub fn align(&self) -> usize {
+        self.align
+    }
+
+    /// The name of the innermost scope that allocated it.
+    pub fn scope(&self) -> Option<&str> {
+        self.scope.as_deref()
+    }
+}
+
+/// Every live heap block, in order of address. Other threads wait while the map is read.
+///
+/// The list itself is not in the list, is never refused, and belongs to no scope. Pinned buffers
+/// and reservations are not blocks.
+pub fn live_blocks() -> Vec<Block> {
+    warn_unless_installed();
+    let (mut records, names) = snapshot();
+    records.sort_unstable_by_key(|record| record.address);
+    admission::unchecked(|| {
+        let names: HashMap<_, Arc<str>> = names
+            .iter()
+            .map(|(owner, name)| (*owner, name.to_string().into()))
+            .collect();
+        let block = |&Record {
+                         address,
+                         size,
+                         align,
+                         owner,
+                         ..
+                     }| Block {
+            address,
+            size,
+            align,
+            scope: names.get(&owner).cloned(),
+        };
+        records.iter().map(block).collect()
+    })
+}
+
+/// Names are read in the same freeze as the records, before an owner's id can be reused.
+fn snapshot() -> (PageVec<Record>, PageVec<(OwnerId, Name)>) {
+    let frozen = access::freeze();
+    let mut records = PageVec::with_capacity_in(totals::live_blocks(), Pages);
+    map::for_each(&frozen, |record| records.push(record));
+
+    records.sort_unstable_by_key(|record| record.owner);
+    let owners = records
+        .chunk_by(|a, b| a.owner == b.owner)
+        .map(|run| run[0].owner);
+    let mut names = PageVec::new_in(Pages);
+    names.extend(owners.filter_map(|owner| {
+        let scope = std::iter::successors(Some(owner), |owner| Some(owner.parent()))
+            .find(|owner| !owner.is_excused())?;
+        Some((owner, registry::name(&frozen, scope)?))
+    }));
+    (records, names)
+}
