@@ -39,7 +39,8 @@ pub use pinned::*;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::admission::{limit, resolve};
-    pub use crate::os::{Bytes, say};
+    pub use crate::allocator::foreign;
+    pub use crate::os::{Bytes, Text, say};
     pub use crate::settings::parse_size;
     #[cfg(feature = "macros")]
     pub use crate::testing::{budget, records};

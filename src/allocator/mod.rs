@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod blocks;
+pub mod foreign;
 mod misuse;
 
 use std::alloc::{GlobalAlloc, Layout, System};

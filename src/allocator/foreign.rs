@@ -1,0 +1,1 @@
+//! Blocks that C code allocates, known by their address alone.
