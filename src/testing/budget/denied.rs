@@ -1,0 +1,114 @@
+//! Why a test did not get its share, in words.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Obstacle;
+use super::claim::Roster;
+use crate::Refusal;
+use crate::os::Bytes;
+
+/// A share that can never be had, or that did not come in time. `Display` gives the reason.
+#[derive(Debug)]
+pub struct Denied {
+    bytes: usize,
+    waited: Duration,
+    cause: Box<Cause>,
+}
+
+#[derive(Debug)]
+pub(super) enum Cause {
+    OverProcessLimit(usize),
+    OverSharedLimit { limit: usize, chosen: bool },
+    Refused(Refusal),
+    TimedOut(Obstacle, Roster),
+    LedgerStuck(PathBuf),
+}
+
+impl Denied {
+    pub(super) fn new(bytes: usize, waited: Duration, cause: Cause) -> Self {
+        let cause = Box::new(cause);
+        Self {
+            bytes,
+            waited,
+            cause,
+        }
+    }
+
+    /// True if no amount of waiting would help, false if the wait ran out.
+    pub fn is_skip(&self) -> bool {
+        !matches!(*self.cause, Cause::TimedOut(..) | Cause::LedgerStuck(_))
+    }
+
+    /// How long the test stood in the queue.
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+}
+
+impl fmt::Display for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (needs, waited) = (Bytes(self.bytes), self.waited);
+        match &*self.cause {
+            Cause::OverProcessLimit(limit) => {
+                let limit = Bytes(*limit);
+                write!(
+                    f,
+                    "needs {needs}, over the limit of {limit} ({})",
+                    limit_variable()
+                )
+            }
+            Cause::OverSharedLimit { limit, chosen } => {
+                let source = match chosen {
+                    true => "HOSTALLOC_SHARED_LIMIT",
+                    false => "this machine's or container's memory less a margin",
+                };
+                let limit = Bytes(*limit);
+                write!(
+                    f,
+                    "needs {needs}, over the shared limit of {limit} ({source})"
+                )
+            }
+            Cause::Refused(refusal) => write!(f, "needs {needs}: {refusal}"),
+            Cause::TimedOut(obstacle, others) => write!(
+                f,
+                "gave up after {waited:.1?} (HOSTALLOC_WAIT) of waiting for {needs} {obstacle}: \
+                 {others:.20}"
+            ),
+            Cause::LedgerStuck(folder) => write!(
+                f,
+                "gave up after {waited:.1?} (HOSTALLOC_WAIT) of waiting for {needs}: another \
+                 process, perhaps a stopped one, keeps the ledger in {folder:?} locked"
+            ),
+        }
+    }
+}
+
+impl std::error::Error for Denied {}
+
+/// `HOSTALLOC_LIMIT`, or the alias that stood in for it.
+fn limit_variable() -> &'static str {
+    crate::settings::get()
+        .source("HOSTALLOC_LIMIT")
+        .unwrap_or_default()
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::SharedLimit(limit) => {
+                write!(f, "of the shared {} (HOSTALLOC_SHARED_LIMIT)", Bytes(limit))
+            }
+            Self::ProcessLimit(limit) => {
+                write!(
+                    f,
+                    "of this process's {} ({})",
+                    Bytes(limit),
+                    limit_variable()
+                )
+            }
+            Self::FreeMemory => f.write_str("of free memory"),
+        }
+    }
+}
