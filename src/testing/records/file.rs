@@ -1,0 +1,51 @@
+//! This process's records file.
+//!
+//! No two processes pick the same name, and each record is one appending write. So writers need no
+//! lock, even on a network file system, and the folders of many machines can be poured together.
+
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
+
+use once_cell::sync::OnceCell;
+
+use super::format::Record;
+use crate::{os, settings};
+
+/// Writes `record`. A failure costs one warning and the process's later records, never a test.
+pub(super) fn append(record: &Record<'_>) {
+    static FILE: OnceCell<File> = OnceCell::new();
+    static FAILED: AtomicBool = AtomicBool::new(false);
+
+    let Some(folder) = settings::get().report.path() else {
+        return;
+    };
+    if FAILED.load(Ordering::Relaxed) {
+        return;
+    }
+    let written = FILE
+        .get_or_try_init(|| create_in(folder))
+        .and_then(|mut file| {
+            let mut line = serde_json::to_vec(record)?;
+            line.push(b'\n');
+            file.write_all(&line)
+        });
+    if let Err(error) = written
+        && !FAILED.swap(true, Ordering::Relaxed)
+    {
+        os::say(format_args!(
+            "warning: cannot write records to {folder:?} (HOSTALLOC_REPORT): {error}"
+        ));
+    }
+}
+
+fn create_in(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    // Containers and shards repeat process ids.
+    let random = RandomState::new().hash_one(SystemTime::now());
+    let path = folder.join(format!("{}-{random:016x}.jsonl", std::process::id()));
+    File::options().append(true).create_new(true).open(path)
+}

@@ -1,0 +1,169 @@
+//! The records of the process itself, written before `main` and at exit.
+//!
+//! nextest runs a process for each test, so there they carry the test's name. That is how a plain
+//! `#[test]` gets records.
+
+#![allow(unsafe_code)]
+
+use std::env;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use once_cell::sync::{Lazy, OnceCell};
+
+use super::{End, Key, Open};
+use crate::admission::unchecked;
+use crate::ledger::totals;
+use crate::settings;
+
+/// Cargo ends the name of a test executable with a dash and this many hex digits.
+const CARGO_HASH_DIGITS: usize = 16;
+
+/// `None` inside once it is settled that this process has no records of its own.
+static STARTED: OnceCell<Option<Started>> = OnceCell::new();
+
+struct Started {
+    key: Key,
+    pid: u32,
+    taken: AtomicBool,
+}
+
+#[used]
+#[cfg_attr(
+    all(unix, not(target_vendor = "apple")),
+    unsafe(link_section = ".init_array")
+)]
+#[cfg_attr(
+    target_vendor = "apple",
+    unsafe(link_section = "__DATA,__mod_init_func")
+)]
+#[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
+static BEFORE_MAIN: extern "C" fn() = before_main;
+
+extern "C" fn before_main() {
+    // A program that links this crate without installing the allocator, as the `hostalloc` command
+    // does, has nothing to record.
+    if env::var_os("HOSTALLOC_REPORT").is_some() && crate::api::is_installed() {
+        start_process();
+    }
+}
+
+extern "C" fn at_exit() {
+    if let Some(open) = take(|_| true) {
+        open.end(End {
+            peak_heap_bytes: totals::peak_heap(),
+            peak_pinned_bytes: totals::peak_pinned(),
+            allocations: totals::allocations(),
+            ..End::default()
+        });
+    }
+}
+
+/// Writes this process's start record, and arranges for its end record. Later calls do nothing.
+pub fn start_process() {
+    STARTED.get_or_init(|| {
+        settings::get().report.path()?;
+        unchecked(|| {
+            let key = Open::start(own_key()?, true).key?;
+            // SAFETY: `at_exit` takes no arguments, and being `extern "C"` it cannot unwind.
+            unsafe { libc::atexit(at_exit) };
+            Some(Started {
+                key,
+                pid: std::process::id(),
+                taken: AtomicBool::new(false),
+            })
+        })
+    });
+}
+
+/// If this process was started for `test`, leaves its end record to the test, which knows more.
+pub(super) fn hand_over(test: &str) -> Option<Open> {
+    take(|key| key.test == test)
+}
+
+fn take(is_wanted: impl FnOnce(&Key) -> bool) -> Option<Open> {
+    let started = STARTED.get()?.as_ref()?;
+    let is_forked = started.pid != std::process::id();
+    if is_forked || !is_wanted(&started.key) || started.taken.swap(true, Ordering::Relaxed) {
+        return None;
+    }
+    Some(Open {
+        key: Some(unchecked(|| started.key.clone())),
+        has_own_process: true,
+    })
+}
+
+/// `None` for a process that only lists its tests, or whose parent writes its records.
+fn own_key() -> Option<Key> {
+    let arguments = arguments();
+    let has_argument = |wanted: &str| arguments.iter().any(|argument| argument == wanted);
+    let only_lists = has_argument("--list") || has_argument("--gtest_list_tests");
+    if only_lists || env::var_os(settings::CHILD_VARIABLE).is_some() {
+        return None;
+    }
+    // A program that a test starts inherits the variable, but is not given the name as well.
+    let test = env::var("NEXTEST_TEST_NAME")
+        .ok()
+        .filter(|name| has_argument(name));
+    let package = env::var("CARGO_PKG_NAME").unwrap_or_default();
+    Some(Key::in_this_binary(&package, &test.unwrap_or_default()))
+}
+
+fn arguments() -> Vec<String> {
+    // On musl, std has no arguments before `main`.
+    if cfg!(target_os = "linux")
+        && let Ok(line) = std::fs::read("/proc/self/cmdline")
+    {
+        return String::from_utf8_lossy(&line)
+            .split('\0')
+            .map(Into::into)
+            .collect();
+    }
+    env::args_os()
+        .map(|argument| argument.to_string_lossy().into())
+        .collect()
+}
+
+pub(super) fn binary_name() -> &'static str {
+    static NAME: Lazy<String> = Lazy::new(|| {
+        let path = env::current_exe().unwrap_or_default();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        without_hash(name.strip_suffix(env::consts::EXE_SUFFIX).unwrap_or(&name)).into()
+    });
+    &NAME
+}
+
+/// The hash changes with the compiler and the dependencies, and a baseline must outlive both.
+fn without_hash(name: &str) -> &str {
+    let is_hash =
+        |text: &str| text.len() == CARGO_HASH_DIGITS && text.bytes().all(|b| b.is_ascii_hexdigit());
+    match name.rsplit_once('-') {
+        Some((stem, suffix)) if is_hash(suffix) => stem,
+        _ => name,
+    }
+}
+
+/// The most memory that this process has had resident. Known on Linux only.
+pub fn peak_resident_bytes() -> Option<usize> {
+    // `getrusage` would not do: its figure starts at the size of the process that spawned this one.
+    unchecked(|| {
+        let status = std::fs::read("/proc/self/status").ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))?;
+        let kib: usize = line.split_whitespace().next()?.parse().ok()?;
+        kib.checked_mul(1024)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_hash;
+
+    #[test]
+    fn only_cargos_hash_is_dropped() {
+        assert_eq!(without_hash("my-suite-0123456789abcdef"), "my-suite");
+        assert_eq!(without_hash("rocblas-test"), "rocblas-test");
+        assert_eq!(without_hash("suite-beef"), "suite-beef");
+    }
+}

@@ -1,0 +1,117 @@
+//! The ledger file: private, and safe from links and damage.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::path::Path;
+
+use crate::MIB;
+use crate::actor::Stage;
+
+fn mode(path: &Path) -> u32 {
+    fs::metadata(path).unwrap().mode() & 0o777
+}
+
+/// One warning that gives `cause`, after which the process's tests still take turns.
+#[track_caller]
+fn assert_goes_on_alone(stage: &Stage, folder: &Path, cause: &str) {
+    let mut actor = stage.actor_with(&[("HOSTALLOC_SHARED_DIR", folder.to_str().unwrap())]);
+    actor.order(&format!("acquire a {}", 60 * MIB));
+    let warning = actor.says("warning: cannot share a budget");
+    assert!(warning.contains(cause), "{warning}");
+    actor.says("a holds");
+    actor.waits_for("b", 60);
+    actor.order("release a");
+    actor.says("b holds");
+    actor.order("release b");
+    actor.gets("c", 60);
+}
+
+#[test]
+fn it_is_private_to_its_user() {
+    let stage = Stage::new();
+    stage.actor().gets("a", 1);
+    assert_eq!(
+        (mode(&stage.folder()), mode(&stage.ledger())),
+        (0o700, 0o600)
+    );
+
+    fs::set_permissions(stage.ledger(), fs::Permissions::from_mode(0o666)).unwrap();
+    stage.actor().gets("a", 1);
+    assert_eq!(mode(&stage.ledger()), 0o600);
+}
+
+#[test]
+fn another_users_ledger_is_left_alone() {
+    use std::io::Write;
+    const NOBODY: u32 = 65534;
+    let stage = Stage::new();
+    stage.actor().gets("a", 1);
+    if chown(stage.ledger(), Some(NOBODY), None).is_err()
+        || stage.scratch.path().metadata().unwrap().uid() == NOBODY
+    {
+        let notice = "SKIPPED another_users_ledger_is_left_alone: only root can give a file away";
+        return writeln!(std::io::stderr(), "{notice}").unwrap();
+    }
+    assert_goes_on_alone(&stage, &stage.folder(), "belongs to another user");
+}
+
+#[test]
+fn links_are_not_followed() {
+    let stage = Stage::new();
+    let (folder, precious) = (stage.folder(), stage.scratch.path().join("precious"));
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(&precious, "keep me").unwrap();
+
+    symlink(&precious, stage.ledger()).unwrap();
+    assert_goes_on_alone(&stage, &folder, "the ledger is a symbolic link");
+    fs::remove_file(stage.ledger()).unwrap();
+    fs::hard_link(&precious, stage.ledger()).unwrap();
+    assert_goes_on_alone(&stage, &folder, "the ledger is a link");
+    assert_eq!(fs::read_to_string(&precious).unwrap(), "keep me");
+
+    fs::remove_file(stage.ledger()).unwrap();
+    symlink(&folder, stage.scratch.path().join("link")).unwrap();
+    for spelling in ["link", "link/", "link/."] {
+        let link = stage.scratch.path().join(spelling);
+        assert_goes_on_alone(&stage, &link, "the folder is a symbolic link");
+    }
+    assert!(!stage.ledger().exists());
+}
+
+#[test]
+fn a_folder_that_cannot_be_made_costs_one_warning() {
+    let stage = Stage::new();
+    let file = stage.scratch.path().join("file");
+    fs::write(&file, "").unwrap();
+    assert_goes_on_alone(&stage, &file.join("budget"), "Not a directory");
+}
+
+#[test]
+fn damage_costs_only_the_names() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let noise: Vec<u8> = (0..2 * MIB).map(|_| random.u8(..)).collect();
+    for damage in [&b""[..], b"{\"place\":2,\"pi", &noise] {
+        let stage = Stage::new();
+        let (mut holder, mut waiter) = (stage.actor(), stage.actor());
+        holder.gets("holder", 60);
+        fs::write(stage.ledger(), damage).unwrap();
+
+        let line = waiter.waits_for("waiter", 60);
+        assert!(line.ends_with("an unnamed test holds 60.0 MiB"), "{line}");
+        holder.order("release holder");
+        waiter.says("waiter holds");
+        assert!(holder.waits_for("again", 60).contains("waiter (pid"));
+        assert!(fs::metadata(stage.ledger()).unwrap().len() < 200);
+    }
+}
+
+#[test]
+fn a_ledger_deleted_between_tests_is_made_afresh() {
+    let stage = Stage::new();
+    let (mut old, mut new) = (stage.actor(), stage.actor());
+    old.gets("a", 60);
+    fs::remove_dir_all(stage.folder()).unwrap();
+    new.gets("b", 60);
+    old.order("release a");
+    old.waits_for("c", 60);
+}

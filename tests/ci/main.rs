@@ -1,0 +1,16 @@
+//! The shared budget and the records, across real processes.
+//!
+//! Each process is this executable again, running one of the ignored tests.
+
+#![cfg(all(feature = "macros", target_os = "linux", target_pointer_width = "64"))]
+
+mod actor;
+mod ledger;
+mod records;
+mod stress;
+mod turns;
+
+#[global_allocator]
+static ALLOC: hostalloc::HostAlloc = hostalloc::HostAlloc::system();
+
+const MIB: usize = 1 << 20;
