@@ -1,0 +1,166 @@
+//! What a back end must do, and the raw values that cross that boundary.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+
+use super::Error;
+
+/// A vendor's opaque context or stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Handle(pub(crate) *mut c_void);
+
+// SAFETY: every vendor lets any thread use its contexts and streams.
+unsafe impl Send for Handle {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    pub(crate) const NULL: Self = Self(std::ptr::null_mut());
+
+    /// The context of a back end that only knows a current device.
+    pub(crate) fn from_ordinal(ordinal: usize) -> Self {
+        Self(std::ptr::without_provenance_mut(ordinal))
+    }
+
+    pub(crate) fn ordinal(self) -> usize {
+        self.0.addr()
+    }
+}
+
+/// Which memory an address belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Host,
+    Device(usize),
+}
+
+/// A range of host or device memory. It owns nothing.
+// `pub` only because the sealed trait `Memory` returns it; users cannot name or open it.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub(crate) place: Place,
+    pub(crate) start: *mut u8,
+    pub(crate) len: usize,
+}
+
+// SAFETY: a span is only an address. Whoever reads or writes through it answers for that.
+unsafe impl Send for Span {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Span {}
+
+impl Span {
+    pub(crate) fn host(start: *mut u8, len: usize) -> Self {
+        let place = Place::Host;
+        Self { place, start, len }
+    }
+
+    /// The `len` bytes from `offset`.
+    ///
+    /// # Panics
+    /// If they are not all inside this span.
+    #[inline]
+    pub(crate) fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset);
+        let start = self.start.wrapping_add(offset);
+        Self { start, len, ..self }
+    }
+}
+
+/// What came of asking a back end to pin ordinary memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Registration {
+    Locked,
+    /// Usable for copies, but the system would not lock it.
+    Unlocked,
+    /// Pinned memory must come from [`Driver::allocate_pinned`].
+    NotOffered,
+}
+
+/// One back end. Calls that name no device act on the thread's current one.
+///
+/// Ordinals are in range and sizes are not zero: the owning types see to both.
+pub(crate) trait Driver: Send + Sync {
+    /// One name for each device, by ordinal.
+    fn device_names(&self) -> Result<Vec<String>, Error>;
+
+    fn current_device(&self) -> Result<Option<usize>, Error>;
+
+    fn current_context(&self) -> Result<Handle, Error>;
+
+    /// Retains a device's primary context for the life of the process. Called once a device.
+    /// It may change the current context.
+    fn retain_context(&self, ordinal: usize) -> Result<Handle, Error>;
+
+    /// # Safety
+    /// `context` came from `current_context` or `retain_context`.
+    unsafe fn set_context(&self, context: Handle) -> Result<(), Error>;
+
+    fn allocate(&self, bytes: usize) -> Result<*mut u8, Error>;
+
+    /// # Safety
+    /// `start` came from `allocate`, and nothing uses it now or later.
+    unsafe fn free(&self, start: *mut u8) -> Result<(), Error>;
+
+    /// Sets device memory, and returns when that is done.
+    ///
+    /// # Safety
+    /// `span` is live device memory that nothing else uses.
+    unsafe fn fill(&self, span: Span, byte: u8) -> Result<(), Error>;
+
+    /// Copies, and returns when that is done. It does not wait for streams.
+    ///
+    /// # Safety
+    /// The spans are live, equally long and disjoint, and at least one is on the current device.
+    /// Nothing else writes `from` or uses `to`.
+    unsafe fn copy(&self, from: Span, to: Span) -> Result<(), Error>;
+
+    /// Queues a copy. After an error it is not in flight.
+    ///
+    /// # Safety
+    /// As for `copy`, until `synchronize` succeeds. A host span is pinned by this back end, and
+    /// `stream` is a live stream of the current device.
+    unsafe fn enqueue(&self, from: Span, to: Span, stream: Handle) -> Result<(), Error>;
+
+    fn create_stream(&self) -> Result<Handle, Error>;
+
+    /// # Safety
+    /// `stream` is a live stream of the current device.
+    unsafe fn synchronize(&self, stream: Handle) -> Result<(), Error>;
+
+    /// # Safety
+    /// As for `synchronize`. The stream is idle, and is not used again.
+    unsafe fn destroy_stream(&self, stream: Handle) -> Result<(), Error>;
+
+    /// The two ordinals differ.
+    fn can_access_peer(&self, ordinal: usize, peer: usize) -> Result<bool, Error>;
+
+    /// Lets the current device reach `peer`, or stops it. Returns whether that was a change.
+    fn set_peer_access(&self, peer: Peer, enabled: bool) -> Result<bool, Error>;
+
+    /// Pins ordinary memory for every device.
+    ///
+    /// # Safety
+    /// `span` is whole pages of host memory, not yet registered, that outlive the registration.
+    unsafe fn register(&self, span: Span) -> Result<Registration, Error>;
+
+    /// # Safety
+    /// `span` was registered and locked, and no copy uses it.
+    unsafe fn unregister(&self, span: Span) -> Result<(), Error>;
+
+    /// The vendor's own pinned memory: uninitialised, and of any alignment.
+    fn allocate_pinned(&self, bytes: usize) -> Result<*mut u8, Error>;
+
+    /// # Safety
+    /// `start` came from `allocate_pinned`, and nothing uses it now or later.
+    unsafe fn free_pinned(&self, start: *mut u8) -> Result<(), Error>;
+}
+
+/// A device that the current one can reach, in both forms that vendors ask for.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub(crate) ordinal: usize,
+    /// Its primary context, from [`Driver::retain_context`].
+    pub(crate) context: Handle,
+}

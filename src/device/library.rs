@@ -1,0 +1,110 @@
+//! Finds a vendor's library and resolves the few functions that we call.
+
+#![allow(unsafe_code)]
+
+use std::error::Error as _;
+use std::ffi::{CStr, c_char};
+use std::path::{Path, PathBuf};
+
+use super::{Error, ErrorKind};
+
+/// A loaded library. It is never unloaded, so its functions can be kept as plain pointers.
+pub(super) struct Library {
+    path: PathBuf,
+    loaded: &'static libloading::Library,
+}
+
+impl Library {
+    /// Loads the first of `names` that opens: on the system's search path, then in `folders`.
+    pub(super) fn open(names: &[&str], folders: &[PathBuf]) -> Result<Self, Error> {
+        let in_folders = folders
+            .iter()
+            .flat_map(|folder| names.iter().map(|name| folder.join(name)))
+            .filter(|path| path.exists());
+        let mut broken = None;
+        for path in names.iter().map(PathBuf::from).chain(in_folders) {
+            // SAFETY: loading runs the vendor's initialisers, which we trust as we do its calls.
+            match unsafe { libloading::Library::new(path.as_os_str()) } {
+                Ok(library) => {
+                    let loaded = Box::leak(Box::new(library));
+                    return Ok(Self { path, loaded });
+                }
+                Err(error) => {
+                    let reason = error.source().unwrap_or(&error).to_string();
+                    if was_found(&path, &reason) {
+                        broken.get_or_insert(reason);
+                    }
+                }
+            }
+        }
+        let mut tried = format!("tried {}", names.join(", "));
+        for folder in folders {
+            tried += &format!(", also in {}", folder.display());
+        }
+        Err(match broken {
+            Some(reason) => Error::new(
+                ErrorKind::Driver,
+                format!("its library does not load: {reason} ({tried})"),
+            ),
+            None => Error::new(ErrorKind::Absent, format!("no library found ({tried})")),
+        })
+    }
+
+    /// # Safety
+    /// `F` is the function's true pointer type.
+    pub(super) unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, Error> {
+        // SAFETY: the caller vouches for the type, and the library is never unloaded.
+        let symbol = unsafe { self.loaded.get::<F>(name) };
+        symbol.map(|symbol| *symbol).map_err(|_| {
+            let message = format!("{} has no function {name}", self.path.display());
+            Error::new(ErrorKind::Driver, message)
+        })
+    }
+}
+
+/// Tells a broken library from a missing one. glibc starts its message with the bare name only
+/// if the search failed, and otherwise with the file it found, or what that file lacks.
+fn was_found(path: &Path, reason: &str) -> bool {
+    let searched_in_vain = reason.starts_with(&format!("{}: ", path.display()));
+    path.is_absolute() || (cfg!(all(target_os = "linux", target_env = "gnu")) && !searched_in_vain)
+}
+
+/// The text of a vendor's string.
+///
+/// # Safety
+/// `text` is null, or points to a string that ends in a NUL.
+pub(super) unsafe fn text_of(text: *const c_char) -> Option<String> {
+    // SAFETY: not null here, and the caller vouches for the rest.
+    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })?;
+    Some(text.to_string_lossy().into_owned())
+}
+
+/// Declares a table of C functions, and `resolve` to fill it. Each must be declared as in the
+/// vendor's header.
+macro_rules! functions {
+    (struct $table:ident { $(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)* }) => {
+        #[allow(non_snake_case)]
+        struct $table {
+            $($name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+        }
+
+        impl $table {
+            fn resolve(library: &Library) -> Result<Self, Error> {
+                // SAFETY: each type is the function's declaration in the vendor's header.
+                unsafe { Ok(Self { $($name: library.function(stringify!($name))?,)* }) }
+            }
+        }
+    };
+}
+
+/// Calls a function of a table, and has the table's `check` turn its status into a result.
+macro_rules! call {
+    ($owner:ident.$table:ident.$name:ident($($argument:expr),*)) => {
+        $owner.$table.check(stringify!($name), ($owner.$table.$name)($($argument),*))
+    };
+    ($table:ident.$name:ident($($argument:expr),*)) => {
+        $table.check(stringify!($name), ($table.$name)($($argument),*))
+    };
+}
+
+pub(super) use {call, functions};
