@@ -1,0 +1,47 @@
+//! Spreads work on a large buffer over the cores. One core is far slower than a GPU's link.
+
+use std::num::NonZero;
+use std::thread;
+
+use once_cell::sync::Lazy;
+use parking_lot::Mutex;
+
+use crate::device::pages::HUGE_PAGE;
+use crate::ledger::context::unscoped;
+
+/// The unit of work: one huge page, so that no two threads fault in the same one.
+pub(crate) const CHUNK: usize = HUGE_PAGE;
+/// Less work than this does not pay for starting a thread.
+const CHUNKS_PER_THREAD: usize = 2;
+/// Memory bandwidth runs out at about this many.
+const MOST_THREADS: usize = 16;
+
+/// Calls `work` on every chunk, in no fixed order.
+pub(crate) fn for_each<C>(
+    chunks: impl ExactSizeIterator<Item = C> + Send,
+    work: impl Fn(C) + Sync,
+) {
+    static CORES: Lazy<usize> =
+        Lazy::new(|| thread::available_parallelism().map_or(1, NonZero::get));
+
+    let threads = (chunks.len() / CHUNKS_PER_THREAD).min(MOST_THREADS);
+    if threads <= 1 {
+        return chunks.for_each(work);
+    }
+    let chunks = Mutex::new(chunks);
+    let next = || chunks.lock().next();
+    let drain = || std::iter::from_fn(next).for_each(&work);
+    unscoped(|| {
+        thread::scope(|scope| {
+            for _ in 1..threads.min(*CORES) {
+                // If a thread cannot start, the others do its share.
+                let _ = thread::Builder::new().spawn_scoped(scope, drain);
+            }
+            drain();
+        });
+    });
+}
+
+pub(crate) fn fill(bytes: &mut [u8], byte: u8) {
+    for_each(bytes.chunks_mut(CHUNK), |chunk| chunk.fill(byte));
+}
