@@ -1,0 +1,117 @@
+//! What happens when a driver call fails, or cannot be made.
+
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Mutex;
+
+use hostalloc::copy::{Options, Outcome, Test};
+use hostalloc::device::{DeviceBuffer, ErrorKind, Stream};
+use hostalloc::{Backend, DeviceGuard, PinnedBuffer, stats, trim_pinned};
+
+use crate::MIB;
+use crate::stand_ins::StandIn;
+use crate::support::{Child, assert_says};
+
+fn cuda_failing(plan: &str) -> Child {
+    Child::on(StandIn::CUDA).env("STAND_IN_FAIL", plan)
+}
+
+#[test]
+fn a_failed_pin_undoes_its_charge() {
+    cuda_failing("cuMemHostRegister_v2:2").pass(|| {
+        Backend::selected().unwrap();
+        let before = hostalloc::bytes_in_use();
+        let error = PinnedBuffer::<u8>::zeroed(4 * MIB).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+        assert_says(error, "cannot pin 4.0 MiB for cuda: cuMemHostRegister_v2 returned CUDA_ERROR_OUT_OF_MEMORY (2)");
+        assert!(hostalloc::bytes_in_use() < before + MIB);
+        assert_eq!((stats().pinned_bytes, stats().pinned_idle_bytes), (0, 0));
+    });
+}
+
+#[test]
+fn memory_that_cannot_be_unpinned_stays_mapped() {
+    let stderr = cuda_failing("cuMemHostUnregister:999").pass(|| {
+        let start = PinnedBuffer::<u8>::zeroed(4 * MIB).unwrap().as_ptr();
+        trim_pinned();
+        // SAFETY: this only asks whether the page is mapped.
+        let status = unsafe { libc::msync(start.cast_mut().cast(), 1, libc::MS_ASYNC) };
+        assert_eq!(status, 0);
+    });
+    stderr.inspect(|stderr| {
+        assert_says(
+            stderr,
+            "hostalloc: leaked pinned memory of cuda:0: cuMemHostUnregister",
+        )
+    });
+}
+
+#[test]
+fn a_failed_wait_keeps_its_buffers_out_of_use() {
+    cuda_failing("wait:700").pass(|| {
+        let device = Backend::Cuda.device(0).unwrap();
+        let stream = Stream::new(device).unwrap();
+        let pinned = PinnedBuffer::<u8>::zeroed(64).unwrap();
+        let transfer = stream
+            .copy(DeviceBuffer::zeroed(device, 64).unwrap(), pinned)
+            .unwrap();
+        assert_says(transfer.wait().unwrap_err(), "cuStreamSynchronize");
+        assert_eq!(stats().pinned_bytes, 64);
+    });
+}
+
+#[test]
+fn a_failed_restore_prints_the_cause_and_aborts() {
+    let output = cuda_failing("unbind:201").output(|| {
+        let no_core = libc::rlimit {
+            rlim_cur: 0,
+            rlim_max: 0,
+        };
+        // SAFETY: the limit is a live local.
+        unsafe { libc::setrlimit(libc::RLIMIT_CORE, &no_core) };
+        drop(DeviceGuard::new(Backend::Cuda.device(0).unwrap()));
+    });
+    let Some(output) = output else { return };
+    assert_eq!(output.status.signal(), Some(libc::SIGABRT));
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_says(
+        stderr,
+        "context cannot be restored: cuCtxSetCurrent returned",
+    );
+}
+
+/// The stand-in aborts if it is called after its own exit handler.
+#[test]
+fn no_driver_is_called_at_exit() {
+    static KEPT: Mutex<Option<Box<dyn Send>>> = Mutex::new(None);
+    extern "C" fn drop_late() {
+        drop(KEPT.lock().unwrap().take());
+        trim_pinned();
+    }
+    let stderr = Child::on(StandIn::CUDA).pass(|| {
+        // SAFETY: the handler does not unwind.
+        unsafe { libc::atexit(drop_late) };
+        let device = Backend::Cuda.device(0).unwrap();
+        *KEPT.lock().unwrap() = Some(Box::new((
+            PinnedBuffer::<u8>::zeroed(1).unwrap(),
+            DeviceBuffer::zeroed(device, 1).unwrap(),
+            Stream::new(device).unwrap(),
+        )));
+    });
+    stderr.inspect(|stderr| assert_eq!(stderr, ""));
+}
+
+#[test]
+fn a_full_device_skips_every_copy_test() {
+    cuda_failing("cuMemAlloc_v2:2").pass(|| {
+        let mut options = Options::default();
+        options.size_bytes = MIB;
+        for test in Test::ALL {
+            let report = test.run(&options).unwrap();
+            assert!(matches!(report.outcome, Outcome::Skipped(_)), "{report}");
+            assert_says(
+                report,
+                "on cuda:0: cuMemAlloc_v2 returned CUDA_ERROR_OUT_OF_MEMORY",
+            );
+        }
+    });
+}

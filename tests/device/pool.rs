@@ -1,0 +1,202 @@
+//! Admission, counting and pooling. Each test has a process, and so a pool, to itself.
+
+use std::error::Error as _;
+
+use hostalloc::device::ErrorKind;
+use hostalloc::{PinnedBuffer, Refusal, RefusalKind, bytes_in_use, stats, trim_pinned};
+use procfs::process::Process;
+
+use crate::MIB;
+use crate::support::{Child, assert_says, skip};
+
+fn pinned(bytes: usize) -> PinnedBuffer<u8> {
+    PinnedBuffer::for_overwrite(bytes).unwrap()
+}
+
+fn in_use_and_idle() -> (usize, usize) {
+    (stats().pinned_bytes, stats().pinned_idle_bytes)
+}
+
+fn resident_bytes() -> usize {
+    Process::myself()
+        .unwrap()
+        .status()
+        .unwrap()
+        .rssanon
+        .unwrap() as usize
+        * 1024
+}
+
+#[test]
+fn the_request_is_counted_and_idle_memory_is_not() {
+    Child::new().pass(|| {
+        const LEN: usize = 5 * MIB + 1;
+        drop(pinned(LEN));
+        let before = bytes_in_use();
+        let buffer = pinned(LEN);
+        assert_eq!(bytes_in_use() - before, LEN);
+        assert_eq!(in_use_and_idle(), (LEN, 0));
+        drop(buffer);
+        assert_eq!(bytes_in_use(), before);
+        assert_eq!(in_use_and_idle(), (0, 6 * MIB));
+    });
+}
+
+#[test]
+fn a_buffer_is_resident_at_once_and_trimming_gives_it_back() {
+    Child::new().pass(|| {
+        let before = resident_bytes();
+        let buffer = pinned(33 * MIB);
+        let held = resident_bytes() - before;
+        assert!((33 * MIB..36 * MIB).contains(&held), "{held}");
+        drop(buffer);
+        assert_eq!(trim_pinned(), 34 * MIB);
+        assert!(resident_bytes() < before + 2 * MIB);
+        assert_eq!((trim_pinned(), stats().pinned_idle_bytes), (0, 0));
+    });
+}
+
+#[test]
+fn small_buffers_share_a_slab_that_stays_while_one_lives() {
+    Child::new().pass(|| {
+        let mut buffers: Vec<_> = (0..513).map(|_| pinned(4096)).collect();
+        assert_eq!(in_use_and_idle(), (513 * 4096, 511 * 4096));
+        buffers.truncate(1);
+        assert_eq!(trim_pinned(), 2 * MIB);
+        assert_eq!(in_use_and_idle(), (4096, 511 * 4096));
+        buffers[0].fill(1);
+    });
+}
+
+#[test]
+fn the_cap_evicts_what_has_been_idle_longest() {
+    Child::new().env("HOSTALLOC_PINNED_IDLE", "10MiB").pass(|| {
+        let buffers = [4, 6, 2, 12].map(|size| pinned(size * MIB));
+        let idle_after_each = buffers.map(|buffer| {
+            drop(buffer);
+            stats().pinned_idle_bytes / MIB
+        });
+        assert_eq!(idle_after_each, [4, 10, 8, 8]);
+    });
+}
+
+#[test]
+fn a_cap_of_zero_pools_nothing() {
+    Child::new().env("HOSTALLOC_PINNED_IDLE", "0").pass(|| {
+        drop((pinned(1), pinned(3 * MIB)));
+        assert_eq!(in_use_and_idle(), (0, 0));
+    });
+}
+
+#[test]
+fn the_limit_holds_for_fresh_and_pooled_memory_and_a_refusal_empties_the_pool() {
+    let stderr = Child::new().env("HOSTALLOC_LIMIT", "16MiB").pass(|| {
+        for (pooled, refused) in [(4 * MIB, 10 * MIB), (10 * MIB, 10 * MIB)] {
+            drop(pinned(pooled));
+            let _other = hostalloc::reserve(8 * MIB).unwrap();
+            let error = PinnedBuffer::<u8>::zeroed(refused).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Refused);
+            assert_eq!(error.refusal().unwrap().kind(), RefusalKind::Limit);
+            assert!(error.source().unwrap().is::<Refusal>());
+            assert_eq!(in_use_and_idle(), (0, 0));
+        }
+        assert_eq!(stats().refusals, 2);
+    });
+    stderr.inspect(|stderr| assert_says(stderr, "hostalloc: refused 10.0 MiB"));
+}
+
+#[test]
+fn exactly_the_limit_is_admitted() {
+    Child::new().env("HOSTALLOC_LIMIT", "8MiB").pass(|| {
+        drop(pinned(7 * MIB));
+        let room = 8 * MIB - bytes_in_use();
+        drop(pinned(room));
+        assert!(PinnedBuffer::<u8>::zeroed(room + 1).is_err());
+    });
+}
+
+#[test]
+fn more_than_the_machine_has_is_refused() {
+    let error = PinnedBuffer::<u8>::zeroed(1 << 50).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Refused);
+}
+
+#[test]
+fn sizes_never_wrap() {
+    Child::new().env("HOSTALLOC_CHECK", "off").pass(|| {
+        for len in [usize::MAX, usize::MAX / 8 + 2, usize::MAX / 16 + 1] {
+            let error = PinnedBuffer::<u64>::zeroed(len).unwrap_err();
+            assert_eq!(error.refusal().unwrap().kind(), RefusalKind::Overflow);
+        }
+        assert!(PinnedBuffer::<u8>::zeroed(isize::MAX as usize).is_err());
+        assert_eq!(in_use_and_idle(), (0, 0));
+    });
+}
+
+#[test]
+fn empty_buffers_hold_nothing() {
+    Child::new().pass(|| {
+        let (empty, units) = (
+            PinnedBuffer::<u64>::zeroed(0).unwrap(),
+            PinnedBuffer::<()>::zeroed(9).unwrap(),
+        );
+        assert_eq!((empty.len(), units.len()), (0, 9));
+        assert_eq!(in_use_and_idle(), (0, 0));
+    });
+}
+
+#[test]
+fn the_fill_byte_covers_for_overwrite_and_never_zeroed() {
+    Child::new().env("HOSTALLOC_FILL", "a5").pass(|| {
+        for len in [100, 100, 9 * MIB, 9 * MIB] {
+            assert!(*pinned(len) == vec![0xA5; len]);
+            assert!(*PinnedBuffer::<u8>::zeroed(len).unwrap() == vec![0; len]);
+        }
+    });
+}
+
+#[test]
+fn the_freed_byte_wipes_a_returned_buffer() {
+    Child::new().env("HOSTALLOC_FILL_FREED", "dd").pass(|| {
+        pinned(100).fill(1);
+        assert_eq!(*pinned(100), [0xDD; 100]);
+    });
+}
+
+#[test]
+fn a_buffer_says_whether_it_is_locked() {
+    Child::new().pass(|| {
+        let locked_kib = || Process::myself().unwrap().status().unwrap().vmlck.unwrap();
+        let buffer = pinned(2 * MIB);
+        assert_eq!(locked_kib(), if buffer.is_locked() { 2048 } else { 0 });
+        drop(buffer);
+        trim_pinned();
+        assert_eq!(locked_kib(), 0);
+    });
+}
+
+#[test]
+fn a_buffer_works_where_locking_is_capped() {
+    let stderr = Child::new().pass(|| {
+        const NOBODY: libc::uid_t = 65534;
+        let none = libc::rlimit {
+            rlim_cur: 0,
+            rlim_max: 0,
+        };
+        // SAFETY: the limit is a live local. Root ignores it, so the child stops being root.
+        let is_root = unsafe {
+            libc::setrlimit(libc::RLIMIT_MEMLOCK, &none);
+            libc::setuid(NOBODY);
+            libc::geteuid() == 0
+        };
+        if is_root {
+            return eprintln!("root");
+        }
+        let mut buffer = pinned(MIB);
+        buffer.fill(7);
+        assert!(!buffer.is_locked());
+    });
+    if stderr.is_some_and(|stderr| stderr == "root\n") {
+        skip("the process cannot stop being root");
+    }
+}

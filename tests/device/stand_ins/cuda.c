@@ -1,0 +1,96 @@
+/* A stand-in for libcuda, for what one real GPU cannot show: several devices, and failures. */
+#include "machine.h"
+
+enum { OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101,
+       INVALID_CONTEXT = 201, ALREADY_ENABLED = 704, NOT_ENABLED = 705, PORTABLE = 1 };
+
+static bool initialized;
+static _Thread_local int current = -1;
+
+#define ENTER LOCKED; if (planted_failure(__func__)) return planted_failure(__func__)
+#define INITIALIZED ENTER; if (!initialized) return NOT_INITIALIZED
+#define IN_CONTEXT INITIALIZED; if (current < 0) return INVALID_CONTEXT
+
+int cuInit(unsigned flags) {
+    ENTER;
+    require(flags == 0, "the flags are 0");
+    initialized = device_count() > 0;
+    return initialized ? 0 : NO_DEVICE;
+}
+
+int cuGetErrorName(int error, const char **name) {
+    *name = error == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : NULL;
+    return *name == NULL;
+}
+
+int cuDeviceGetCount(int *count) { INITIALIZED; *count = device_count(); return 0; }
+int cuDeviceGetName(char *name, int len, int device) { INITIALIZED; snprintf(name, len, "Stand-in %d", device); return 0; }
+
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    INITIALIZED;
+    if (!is_device(device)) return INVALID_DEVICE;
+    retain(device);
+    *context = context_of(device);
+    return 0;
+}
+
+int cuCtxSetCurrent(void *context) {
+    INITIALIZED;
+    if (!context && planted_failure("unbind")) return planted_failure("unbind");
+    current = device_of(context);
+    return 0;
+}
+
+int cuCtxGetCurrent(void **context) { INITIALIZED; *context = context_of(current); return 0; }
+int cuCtxGetDevice(int *device) { IN_CONTEXT; *device = current; return 0; }
+
+int cuMemAlloc_v2(void **start, size_t len) { IN_CONTEXT; return (*start = allocate(len, current)) ? 0 : OUT_OF_MEMORY; }
+int cuMemFree_v2(void *start) { IN_CONTEXT; release(start, current); return 0; }
+int cuMemsetD8_v2(void *start, unsigned char byte, size_t len) { IN_CONTEXT; fill(start, byte, len); return 0; }
+int cuMemcpy(void *to, const void *from, size_t len) { IN_CONTEXT; copy_now(to, from, len); return 0; }
+int cuMemcpyAsync(void *to, const void *from, size_t len, void *stream) { IN_CONTEXT; enqueue(to, from, len, stream, current); return 0; }
+
+int cuStreamCreate(void **stream, unsigned flags) { IN_CONTEXT; (void)flags; *stream = create_stream(current); return 0; }
+int cuStreamDestroy_v2(void *stream) { IN_CONTEXT; destroy_stream(stream, current); return 0; }
+
+int cuStreamSynchronize(void *stream) {
+    IN_CONTEXT;
+    if (!stream) return 0;
+    if (planted_failure("wait")) return planted_failure("wait");
+    synchronize(stream, current);
+    return 0;
+}
+
+int cuDeviceCanAccessPeer(int *can, int device, int peer) { INITIALIZED; *can = can_reach(device, peer); return 0; }
+
+int cuCtxEnablePeerAccess(void *peer, unsigned flags) {
+    IN_CONTEXT;
+    require(flags == 0 && can_reach(current, device_of(peer)), "a peer can be reached");
+    if (peer_enabled[current][device_of(peer)]) return ALREADY_ENABLED;
+    peer_enabled[current][device_of(peer)] = true;
+    return 0;
+}
+
+int cuCtxDisablePeerAccess(void *peer) {
+    IN_CONTEXT;
+    if (!peer_enabled[current][device_of(peer)]) return NOT_ENABLED;
+    peer_enabled[current][device_of(peer)] = false;
+    return 0;
+}
+
+int cuMemHostRegister_v2(void *start, size_t len, unsigned flags) {
+    IN_CONTEXT;
+    require(flags == PORTABLE, "pinned memory serves every context");
+    pin(start, len);
+    return 0;
+}
+
+int cuMemHostAlloc(void **start, size_t len, unsigned flags) {
+    IN_CONTEXT;
+    require(flags == PORTABLE, "pinned memory serves every context");
+    *start = allocate(len, VENDOR_PINNED);
+    return 0;
+}
+
+int cuMemHostUnregister(void *start) { IN_CONTEXT; release(start, REGISTERED); return 0; }
+int cuMemFreeHost(void *start) { IN_CONTEXT; release(start, VENDOR_PINNED); return 0; }

@@ -1,0 +1,89 @@
+//! Child processes, for tests that need their own settings, driver or pool.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::process::{Command, Output};
+use std::{env, thread};
+
+use crate::stand_ins::StandIn;
+
+const IN_CHILD: &str = "DEVICE_TEST_CHILD";
+
+/// This test binary again, on `host` and with no other setting, under a time limit.
+pub struct Child(Command);
+
+impl Child {
+    pub fn new() -> Self {
+        let mut command = Command::new("timeout");
+        command.arg("120").arg(env::current_exe().unwrap());
+        for (name, _) in env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"HOSTALLOC_") {
+                command.env_remove(name);
+            }
+        }
+        Self(command).env("HOSTALLOC_BACKEND", "host")
+    }
+
+    /// Builds the stand-in only in the parent.
+    pub fn on(stand_in: StandIn) -> Self {
+        let mut child = Self::new();
+        if env::var_os(IN_CHILD).is_none() {
+            child.0.envs(stand_in.env());
+        }
+        child
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.0.env(name, value);
+        self
+    }
+
+    /// Runs the tests that match `filter`, and requires that they pass.
+    pub fn pass_all(mut self, filter: &str) {
+        assert_passed(&self.0.arg(filter).output().unwrap());
+    }
+
+    /// Runs `body` in the child, where the result is `None`. A test may call this only once.
+    pub fn output(mut self, body: impl FnOnce()) -> Option<Output> {
+        if env::var_os(IN_CHILD).is_some() {
+            body();
+            return None;
+        }
+        let test = thread::current().name().unwrap().to_owned();
+        self.0
+            .args(["--exact", &test, "--nocapture"])
+            .env(IN_CHILD, "1");
+        Some(self.0.output().unwrap())
+    }
+
+    /// Requires that `body` passes in the child. The parent gets the child's stderr.
+    pub fn pass(self, body: impl FnOnce()) -> Option<String> {
+        let output = self.output(body)?;
+        assert_passed(&output);
+        Some(String::from_utf8_lossy(&output.stderr).into_owned())
+    }
+}
+
+fn assert_passed(output: &Output) {
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success(),
+        "{}\n{stdout}\n{stderr}",
+        output.status
+    );
+    assert!(!stdout.contains("running 0 tests"), "{stdout}");
+}
+
+/// Says so past libtest's capture.
+pub fn skip(reason: &str) {
+    let test = thread::current().name().unwrap().to_owned();
+    let line = format!("SKIPPED {test}: {reason}\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+#[track_caller]
+pub fn assert_says(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}
