@@ -1,0 +1,97 @@
+//! `--baseline` and `--tolerance`.
+
+use serde_json::{Value, json};
+
+use crate::support::{MIB, Scratch, ended, passed, skipped, started};
+
+/// With the records `now` in `r`, and the report of `before` in `base.json`.
+fn compared(before: &str, now: &str) -> Scratch {
+    let scratch = Scratch::with(now);
+    scratch.write(
+        "base.json",
+        Scratch::with(before).report("r --format json").stdout,
+    );
+    scratch
+}
+
+#[test]
+fn growth_up_to_the_tolerance_passes_and_a_byte_more_fails() {
+    let cases = [
+        (100 * MIB, "", 10 * MIB),
+        (100, "", MIB),
+        (100 * MIB, " --tolerance 0", 0),
+        (100 * MIB, " --tolerance 2.5%", 5 * MIB / 2),
+        (100 * MIB, " --tolerance 4mb", 4 * MIB),
+        (100 * MIB, " --tolerance 20MiB,5%", 20 * MIB),
+    ];
+    for (before, flag, allowed) in cases {
+        for (now, status) in [(0, 0), (before + allowed, 0), (before + allowed + 1, 1)] {
+            let scratch = compared(&passed("t", before), &passed("t", now));
+            let ran = scratch.report(&format!("r --baseline base.json{flag}"));
+            assert_eq!(ran.status, status, "{before} to {now}{flag}: {ran:?}");
+        }
+    }
+}
+
+#[test]
+fn every_format_names_the_test_that_grew() {
+    let steady = passed("steady", 90 * MIB);
+    let scratch = compared(
+        &(passed("grower", 10 * MIB) + &steady),
+        &(passed("grower", 25 * MIB) + &steady),
+    );
+    let verdict = "hostalloc: 1 of 2 tests grew past the tolerance, most of all grower: from 10.0 MiB to 25.0 MiB\n";
+    for format in ["table", "markdown", "html"] {
+        let ran = scratch.report(&format!("r --baseline base.json --format {format}"));
+        assert_eq!((ran.status, &*ran.stderr), (1, verdict));
+        assert!(
+            ran.stdout.contains("Grown past the tolerance (1)") && ran.stdout.contains("+15.0 MiB")
+        );
+    }
+    let ran = scratch.report("r --baseline base.json --format json");
+    assert_eq!(
+        serde_json::from_str::<Value>(&ran.stdout).unwrap()["grown"],
+        json!([{"package": "pkg", "binary": "suite", "test": "grower", "baseline_peak_bytes": 10 * MIB, "peak_bytes": 25 * MIB}])
+    );
+}
+
+#[test]
+fn a_test_with_no_complete_earlier_run_has_not_grown() {
+    let failed = ended("c", json!({"outcome": "failed", "peak_heap_bytes": 1}));
+    let before = skipped("a", "no room") + &started("b") + &failed + &passed("gone", 1);
+    let now = ["a", "b", "c", "new"]
+        .map(|test| passed(test, 50 * MIB))
+        .concat();
+    let ran = compared(&before, &now).report("r --baseline base.json");
+    assert!(
+        ran.status == 0 && ran.stderr.contains("nothing was compared"),
+        "{ran:?}"
+    );
+}
+
+#[test]
+fn a_bad_baseline_or_tolerance_is_an_error_and_not_a_verdict() {
+    let scratch = compared(&passed("t", 1), &passed("t", 1));
+    let good = std::fs::read_to_string(scratch.path("base.json")).unwrap();
+    scratch.write("newer.json", r#"{"version": 2, "tests": {}}"#);
+    scratch.write("cut.json", &good[..good.len() / 2]);
+    scratch.write("misspelt.json", good.replace("peak_bytes", "peak"));
+    let cases = [
+        ("absent.json", "cannot use the baseline \"absent.json\""),
+        ("newer.json", "format version 2 is newer"),
+        ("cut.json", "EOF while parsing"),
+        ("misspelt.json", "missing field `peak_bytes`"),
+        ("r/a.jsonl", "--format json` writes one"),
+        ("base.json --tolerance 10", "write a percentage"),
+        ("base.json --tolerance=-5%", "write a percentage"),
+        ("base.json --tolerance nan%", "write a percentage"),
+        ("base.json --tolerance 2,5%", "write a percentage"),
+    ];
+    for (arguments, cause) in cases {
+        let ran = scratch.report(&format!("r --baseline {arguments}"));
+        assert!(
+            ran.status == 2 && ran.stderr.contains(cause),
+            "{arguments}: {ran:?}"
+        );
+    }
+}
