@@ -32,8 +32,11 @@ pub use api::{
     Block, Reservation, Stats, bytes_available, bytes_in_use, check, live_blocks, peak_bytes,
     reserve, stats, try_vec, try_zeroed_vec,
 };
+#[cfg(feature = "macros")]
+pub use hostalloc_macros::test;
 #[cfg(feature = "device")]
 pub use pinned::*;
+pub use testing::{Leaks, Scope, ScopeBuilder, excuse_leaks, sweep_failures};
 
 /// Shared with the macro, the command and the C interface. Not part of the API.
 #[doc(hidden)]
@@ -43,7 +46,7 @@ pub mod __private {
     pub use crate::os::{Bytes, Text, say};
     pub use crate::settings::parse_size;
     #[cfg(feature = "macros")]
-    pub use crate::testing::{budget, records};
+    pub use crate::testing::{budget, records, runner};
 
     pub mod memory {
         pub use crate::os::memory::*;

@@ -2,6 +2,7 @@
 
 use super::policy::{self, Policy};
 use super::{Refusal, fallible, headroom};
+use crate::ledger::owner::OverLimit;
 use crate::ledger::totals::{self, MOST_BYTES};
 use crate::ledger::{OwnerId, context};
 
@@ -69,7 +70,7 @@ impl Grant {
             // Looks before it charges: a request that is refused must not show in another
             // thread's peak.
             inject(&request)?;
-            fit_scope(bytes, owner)?;
+            fit_scope(bytes, owner).map_err(|over| breach(bytes, over))?;
         }
         if scrutiny != Scrutiny::Unchecked {
             fit_process(bytes, scrutiny, totals::try_add)?;
@@ -78,7 +79,7 @@ impl Grant {
         if is_watched {
             owner
                 .try_charge(bytes)
-                .map_err(|over| Refusal::scope_limit(bytes, over))?;
+                .map_err(|over| breach(bytes, over))?;
             grant.in_owner = true;
         }
         Ok(grant)
@@ -141,7 +142,7 @@ pub fn check(bytes: usize) -> Result<(), Refusal> {
     if is_exempt(bytes) {
         return Ok(());
     }
-    fit_scope(bytes, context::current())?;
+    fit_scope(bytes, context::current()).map_err(|over| Refusal::scope_limit(bytes, over))?;
     fit_process(bytes, Scrutiny::Full, totals::would_fit)
 }
 
@@ -182,11 +183,15 @@ fn inject(request: &Request) -> Result<(), Refusal> {
         })
 }
 
-fn fit_scope(bytes: usize, owner: OwnerId) -> Result<(), Refusal> {
+#[cold]
+fn breach(bytes: usize, over: OverLimit) -> Refusal {
+    over.owner.note_breach(bytes);
+    Refusal::scope_limit(bytes, over)
+}
+
+fn fit_scope(bytes: usize, owner: OwnerId) -> Result<(), OverLimit> {
     match owner.tightest_limit() {
-        Some(limit) if bytes > limit.room() && bytes < MOST_BYTES => {
-            Err(Refusal::scope_limit(bytes, limit))
-        }
+        Some(limit) if bytes > limit.room() && bytes < MOST_BYTES => Err(limit),
         _ => Ok(()),
     }
 }

@@ -17,3 +17,5 @@ pub use charge::{Charge, Purpose};
 pub use grant::{Grant, Request, Scrutiny, available, check, release};
 pub use policy::{is_routine, limit, resolve, start, unchecked};
 pub use refusal::{Refusal, RefusalKind};
+#[cfg(feature = "macros")]
+pub use {policy::checked, refusal::Shortage};

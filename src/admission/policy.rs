@@ -72,10 +72,26 @@ pub fn resolve(amount: Amount) -> Option<usize> {
 
 /// Runs hostalloc's own `work`, whose requests are neither checked nor charged to a scope.
 pub fn unchecked<R>(work: impl FnOnce() -> R) -> R {
-    let outer = IS_OWN_WORK.replace(true);
-    let result = context::unscoped(work);
-    IS_OWN_WORK.set(outer);
-    result
+    with_own_work(true, || context::unscoped(work))
+}
+
+/// Runs a user's `work` from inside [`unchecked`], with the checks back on.
+#[cfg(feature = "macros")]
+pub fn checked<R>(work: impl FnOnce() -> R) -> R {
+    with_own_work(false, work)
+}
+
+fn with_own_work<R>(is_own: bool, work: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_OWN_WORK.set(self.0);
+        }
+    }
+
+    let _outer = Restore(IS_OWN_WORK.replace(is_own));
+    work()
 }
 
 pub fn is_own_work() -> bool {
@@ -100,6 +116,7 @@ fn from_settings() -> Policy {
     let settings = settings::get();
     access::prepare();
     memory::prepare();
+    context::leave_process_owner();
 
     let variable = settings.source("HOSTALLOC_LIMIT").unwrap_or_default();
     let limit = resolve(settings.limit)

@@ -1,5 +1,6 @@
 //! Why a request was refused.
 
+use std::error::Error;
 use std::fmt;
 
 use super::policy::Limit;
@@ -196,4 +197,21 @@ impl fmt::Debug for Refusal {
     }
 }
 
-impl std::error::Error for Refusal {}
+impl Error for Refusal {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        matches!(self.cause, Cause::Limit(_) | Cause::Headroom { .. }).then_some(&Shortage)
+    }
+}
+
+/// The source of a limit or headroom refusal. A test that returns one is skipped, and a source can
+/// be found even behind a transparent wrapper, which hides the refusal itself.
+#[derive(Debug)]
+pub struct Shortage;
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("not enough memory")
+    }
+}
+
+impl Error for Shortage {}

@@ -20,8 +20,21 @@ thread_local! {
 #[inline]
 pub fn current() -> OwnerId {
     match ENTERED.get() {
-        NOT_ENTERED => OwnerId(PROCESS_OWNER.load(Ordering::Acquire)),
+        NOT_ENTERED => process_owner(),
         owner => owner,
+    }
+}
+
+#[inline]
+pub fn process_owner() -> OwnerId {
+    OwnerId(PROCESS_OWNER.load(Ordering::Acquire))
+}
+
+/// Keeps this thread out of the process's owner. The thread that starts the allocator is the test
+/// harness's own, and goes on allocating beside the test.
+pub fn leave_process_owner() {
+    if ENTERED.get() == NOT_ENTERED {
+        ENTERED.set(OwnerId::NONE);
     }
 }
 

@@ -45,7 +45,7 @@ pub struct Owner {
     excused: AtomicBool,
     limit_is_soft: AtomicBool,
     limit: AtomicUsize,
-    /// The first request that went over a soft limit.
+    /// The first request that the limit had no room for.
     breach: AtomicUsize,
     refuse_nth: AtomicU64,
     refuse_from_bytes: AtomicUsize,
@@ -240,13 +240,19 @@ impl OwnerId {
 
     /// Notes that the bytes of a [`try_charge`](Self::try_charge) were obtained.
     pub fn confirm(self, bytes: usize) {
-        for (_, owner) in self.lineage() {
+        for (id, owner) in self.lineage() {
             let in_use = owner.bytes.load(Relaxed);
             owner.raise_peaks(in_use);
             owner.allocations.fetch_add(1, Relaxed);
             if in_use > owner.limit.load(Relaxed) {
-                let _ = owner.breach.compare_exchange(0, bytes, Relaxed, Relaxed);
+                id.note_breach(bytes);
             }
+        }
+    }
+
+    pub fn note_breach(self, request: usize) {
+        if let Some(owner) = self.get() {
+            let _ = owner.breach.compare_exchange(0, request, Relaxed, Relaxed);
         }
     }
 

@@ -5,6 +5,8 @@ pub mod lock;
 pub mod memory;
 pub mod pages;
 #[cfg(feature = "macros")]
+pub mod process;
+#[cfg(feature = "macros")]
 pub mod stack;
 mod stderr;
 pub mod sync;
@@ -12,5 +14,7 @@ mod text;
 pub mod thread;
 pub mod time;
 
-pub use stderr::{RepeatCap, WarnOnce, exit_now, say, write_line};
+#[cfg(feature = "macros")]
+pub use stderr::write_line;
+pub use stderr::{RepeatCap, WarnOnce, exit_now, say};
 pub use text::{Bytes, Text};

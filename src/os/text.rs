@@ -11,6 +11,7 @@ pub struct Text<const N: usize> {
 }
 
 impl<const N: usize> Text<N> {
+    /// No bytes.
     pub const fn new() -> Self {
         Self {
             bytes: [0; N],
@@ -19,12 +20,14 @@ impl<const N: usize> Text<N> {
         }
     }
 
+    /// `parts`, one after another.
     pub fn concat(parts: &[&[u8]]) -> Self {
         let mut text = Self::new();
         parts.iter().for_each(|part| text.push(part));
         text
     }
 
+    /// What `format!` would give.
     pub fn format(args: fmt::Arguments<'_>) -> Self {
         let mut text = Self::new();
         // Writing to a `Text` cannot fail.
@@ -32,6 +35,7 @@ impl<const N: usize> Text<N> {
         text
     }
 
+    /// Appends as much of `more` as fits.
     pub fn push(&mut self, more: &[u8]) {
         let fits = more.len().min(N - self.len);
         self.bytes[self.len..][..fits].copy_from_slice(&more[..fits]);
@@ -45,12 +49,31 @@ impl<const N: usize> Text<N> {
         self.push(&[byte]);
     }
 
+    /// The bytes that were kept.
     pub fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
     }
 
+    /// Whether any did not fit.
     pub fn is_cut_off(&self) -> bool {
         self.cut_off
+    }
+}
+
+impl<const N: usize> Default for Text<N> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<const N: usize> std::io::Write for Text<N> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.push(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 
