@@ -1,6 +1,7 @@
 //! The ledger file: private, and safe from links and damage.
 
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 
@@ -114,4 +115,31 @@ fn a_ledger_deleted_between_tests_is_made_afresh() {
     new.gets("b", 60);
     old.order("release a");
     old.waits_for("c", 60);
+}
+
+#[test]
+fn a_process_that_is_stuck_in_the_ledger_hangs_nobody() {
+    let stage = Stage::new();
+    stage.actor().gets("a", 1);
+    let ledger = fs::File::options()
+        .write(true)
+        .open(stage.ledger())
+        .unwrap();
+    // SAFETY: the descriptor is open.
+    assert_eq!(
+        unsafe { libc::lockf(ledger.as_raw_fd(), libc::F_LOCK, 1) },
+        0
+    );
+
+    let mut hasty = stage.actor_with(&[("HOSTALLOC_WAIT", "0")]);
+    let mut patient = stage.actor();
+    hasty.order("acquire hasty 1");
+    assert!(
+        patient
+            .waits_for("patient", 1)
+            .contains("unlock the ledger")
+    );
+    assert!(hasty.says("hasty failed: gave up").ends_with("locked"));
+    drop(ledger);
+    patient.says("patient holds");
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::Duration;
 use std::{env, process, thread};
 
@@ -31,6 +31,8 @@ fn takes_many_turns() {
         .open(env::var("LOG").unwrap())
         .unwrap();
     let mut random = fastrand::Rng::with_seed(env::var("SEED").unwrap().parse().unwrap());
+    // The end of the input is the signal to start.
+    io::stdin().lines().for_each(drop);
     for _ in 0..ROUNDS {
         let mib = random.usize(1..=LIMIT_MIB / 3);
         let share = budget::acquire("stress", mib * MIB).unwrap();
@@ -50,13 +52,16 @@ fn most_held(processes: u64, kills: usize, shared_limit: &str) -> usize {
         .create(true)
         .open(&path)
         .unwrap();
+    let (start, signal) = io::pipe().unwrap();
     let spawn = |seed: u64| {
         let mut command = stage.command("stress::takes_many_turns");
         command.env("LOG", &path).env("SEED", seed.to_string());
         command.env("HOSTALLOC_SHARED_LIMIT", shared_limit);
+        command.stdin(start.try_clone().unwrap());
         command.stderr(process::Stdio::null()).spawn().unwrap()
     };
     let mut children: Vec<_> = (0..processes).map(spawn).collect();
+    drop(signal);
 
     let mut random = fastrand::Rng::with_seed(64);
     for kill in 0..kills {

@@ -142,6 +142,23 @@ fn memory_that_no_holder_will_give_back_is_a_skip() {
 }
 
 #[test]
+fn free_memory_is_waited_for_while_another_process_holds_a_share() {
+    let stage = Stage::new();
+    let [mut holder, mut waiter] =
+        [(); 2].map(|()| stage.actor_with(&[("HOSTALLOC_SHARED_LIMIT", "none")]));
+    holder.gets("holder", 1);
+    let all_of_it = hostalloc::__private::memory::total().unwrap() / MIB;
+    assert!(
+        waiter
+            .waits_for("all", all_of_it)
+            .contains("of free memory: holder (pid")
+    );
+    waiter.stays_quiet();
+    holder.kill();
+    assert!(waiter.says("all skipped: ").contains(" left "));
+}
+
+#[test]
 fn a_share_is_not_memory_in_use() {
     let stage = Stage::new();
     let [mut holder, mut neighbour] =

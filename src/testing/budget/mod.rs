@@ -37,7 +37,7 @@ const POLL: Duration = Duration::from_millis(4);
 const REMINDER: Duration = Duration::from_secs(60);
 /// Joining takes microseconds, so another process that is doing so is waited for even when
 /// `HOSTALLOC_WAIT` is zero.
-const JOIN_PATIENCE: Duration = Duration::from_secs(5);
+const JOIN_PATIENCE: Duration = Duration::from_secs(2);
 const JOIN_RETRY: Duration = Duration::from_micros(200);
 /// The rest is left to everything but tests.
 const DEFAULT_LIMIT: Amount = Amount::Percent(95.0);
@@ -154,19 +154,26 @@ impl Request<'_> {
     /// Takes a place in the queue. From here on, dropping the share gives the place up.
     fn join(&self) -> Result<Share, Denied> {
         let queue = SharedQueue::of_this_process();
+        let mut pause = JOIN_RETRY;
         loop {
             if let Some(place) = queue.lock().try_join(self.name, self.bytes) {
-                let waited = Duration::ZERO;
                 return Ok(Share {
                     queue,
                     place,
-                    waited,
+                    waited: self.since.elapsed(),
                 });
             }
-            if self.since.elapsed() > settings::get().wait.max(JOIN_PATIENCE) {
+            let waited = self.since.elapsed();
+            if waited > settings::get().wait.max(JOIN_PATIENCE) {
                 return Err(self.denied(Cause::LedgerStuck(folder())));
             }
-            std::thread::sleep(JOIN_RETRY);
+            if waited > JOIN_PATIENCE && std::mem::replace(&mut pause, POLL) != POLL {
+                let (name, folder) = (labels::Printable(self.name), folder());
+                os::say(format_args!(
+                    "{name} is waiting for another process to unlock the ledger in {folder:?}"
+                ));
+            }
+            std::thread::sleep(pause);
         }
     }
 
