@@ -2,6 +2,8 @@
 //!
 //! It does not install the allocator, so it leaves no records of its own.
 
+mod copy_test;
+mod doctor;
 mod report;
 
 use std::io::{self, BufWriter, Write};
@@ -20,11 +22,17 @@ const BAD_INPUT: u8 = 2;
 enum Command {
     /// Rank tests by peak memory, from the records that HOSTALLOC_REPORT collects
     Report(report::Args),
+    /// Show the settings, the memory bounds, the shared budget and the back ends
+    Doctor,
+    /// Copy between host and devices, and check every byte
+    CopyTest(copy_test::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Report(args) => report::run(args),
+        Command::Doctor => doctor::run(),
+        Command::CopyTest(args) => Ok(copy_test::run(args)),
     };
     result.unwrap_or_else(|error| {
         eprintln!("hostalloc: {}", Printable(&format!("{error:#}")));

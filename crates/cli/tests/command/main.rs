@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod baseline;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod doctor;
 mod formats;
 mod support;
 
