@@ -138,13 +138,13 @@ fn obeys_orders() {
         return;
     }
     let shares = Arc::new(Mutex::new(HashMap::new()));
-    let mut reservations = Vec::new();
+    let (mut reservations, mut threads) = (Vec::new(), Vec::new());
     for order in std::io::stdin().lines().map(Result::unwrap) {
         match order.split(' ').collect::<Vec<_>>()[..] {
             ["acquire", name, bytes] => {
                 let (name, bytes) = (name.to_string(), bytes.parse().unwrap());
                 let shares = Arc::clone(&shares);
-                thread::spawn(move || {
+                threads.push(thread::spawn(move || {
                     let report = match budget::acquire(&name, bytes) {
                         Ok(share) => {
                             let waited = share.waited().as_millis();
@@ -155,7 +155,7 @@ fn obeys_orders() {
                         Err(denied) => format!("{name} failed: {denied}\n"),
                     };
                     eprint!("{}", report.as_str());
-                });
+                }));
             }
             ["release", name] => drop(shares.lock().unwrap().remove(name).unwrap()),
             ["reserve", bytes] => {
@@ -169,6 +169,8 @@ fn obeys_orders() {
                 drop(block);
             }
             ["fork", bytes] => {
+                // One of them may still hold std's lock on standard error.
+                threads.drain(..).for_each(|thread| thread.join().unwrap());
                 // SAFETY: the other threads have ended, and glibc's and our allocator survive it.
                 if unsafe { libc::fork() } == 0 {
                     shares.lock().unwrap().clear();

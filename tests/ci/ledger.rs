@@ -126,10 +126,8 @@ fn a_process_that_is_stuck_in_the_ledger_hangs_nobody() {
         .open(stage.ledger())
         .unwrap();
     // SAFETY: the descriptor is open.
-    assert_eq!(
-        unsafe { libc::lockf(ledger.as_raw_fd(), libc::F_LOCK, 1) },
-        0
-    );
+    let locked = unsafe { libc::lockf(ledger.as_raw_fd(), libc::F_LOCK, 1) };
+    assert_eq!(locked, 0);
 
     let mut hasty = stage.actor_with(&[("HOSTALLOC_WAIT", "0")]);
     let mut patient = stage.actor();
