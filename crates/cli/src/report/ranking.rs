@@ -143,11 +143,12 @@ impl Runs {
         let raise =
             |highest: &mut u64, seen: Option<u64>| *highest = seen.unwrap_or(0).max(*highest);
         raise(&mut self.waited_ms, record.waited_ms);
-        if verdict == Verdict::Skipped {
-            return;
-        }
         let (heap, pinned) = (record.peak_heap_bytes, record.peak_pinned_bytes);
         let together = heap.unwrap_or(0).saturating_add(pinned.unwrap_or(0));
+        // A test that crashed, or never got its turn, has only zeros to report.
+        if verdict == Verdict::Skipped || (verdict == Verdict::Failed && together == 0) {
+            return;
+        }
         self.measured |= heap.or(pinned).is_some();
         raise(&mut self.peak_bytes, Some(together));
         raise(&mut self.peak_heap_bytes, heap);

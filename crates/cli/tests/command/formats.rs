@@ -118,6 +118,22 @@ fn suggested_needs_cover_the_peak_or_the_resident_size() {
     assert_eq!(scratch.report("r").status, 0);
 }
 
+#[test]
+fn a_test_without_figures_gets_no_suggestion() {
+    let crashed = json!({"outcome": "failed", "peak_heap_bytes": 0});
+    let records = [
+        ended("a", crashed),
+        ended("b", json!({})),
+        skipped("c", "no room"),
+        started("d"),
+    ];
+    let report = Scratch::with(records.concat()).json("r");
+    assert_eq!(
+        column(&report, "suggested_needs"),
+        json!([null, null, null, null])
+    );
+}
+
 const HOSTILE: [&str; 6] = [
     "a|b \\| `c` ``",
     "</td><script>alert(1)</script>&amp;",

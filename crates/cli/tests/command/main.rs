@@ -5,6 +5,8 @@ mod baseline;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod doctor;
 mod formats;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod runners;
 mod support;
 
 #[global_allocator]
