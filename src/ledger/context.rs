@@ -83,6 +83,12 @@ pub fn set_process_owner(owner: super::registry::Handle) {
     std::mem::forget(owner);
 }
 
+/// Like [`set_process_owner`], but only until the next call. The caller keeps the handle so long.
+#[cfg(feature = "macros")]
+pub fn lend_process_to(owner: OwnerId) {
+    PROCESS_OWNER.store(owner.0, Ordering::Release);
+}
+
 /// An address in the frame that entered the current scope.
 #[cfg(feature = "macros")]
 pub fn stack_base() -> usize {

@@ -45,7 +45,12 @@ pub fn add(bytes: usize) {
 
 #[inline]
 pub fn subtract(bytes: usize) {
-    TALLY.count(&access::hold(), -signed(bytes));
+    subtract_holding(&access::hold(), bytes);
+}
+
+#[inline]
+pub(super) fn subtract_holding(hold: &access::Hold, bytes: usize) {
+    TALLY.count(hold, -signed(bytes));
 }
 
 /// Counts `bytes` if the total then stays within `ceiling`. Otherwise gives the bytes in use.

@@ -3,6 +3,7 @@
 //! A record must be taken out *before* its block is freed or reallocated, because another thread
 //! may be given the address at once.
 
+mod by_address;
 mod plane;
 mod sparse;
 mod table;
@@ -11,6 +12,7 @@ mod trim;
 use std::alloc::Layout;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use by_address::{quick_insert_if_unknown, quick_uncount};
 pub use plane::LARGE_GRANULE as SMALL_BELOW;
 use plane::{LARGE_GRANULE, Large, Owned, Plain, Plane, SMALL_GRANULE};
 #[cfg(feature = "macros")]
@@ -35,12 +37,19 @@ pub struct MapFull;
 /// it changes nothing and returns false.
 #[inline]
 pub fn quick_insert(address: usize, layout: Layout) -> bool {
+    insert_plain_if(|_| true, address, layout)
+}
+
+#[inline(always)]
+fn insert_plain_if(condition: impl Fn(&Access) -> bool, address: usize, layout: Layout) -> bool {
     let Some(hold) = access::try_hold() else {
         return false;
     };
     let lane = hold.lane();
     let unpublished = lane.unpublished.load(Relaxed) + layout.size() as i64;
-    let done = unpublished < LANE_SLACK && PLAIN.insert_in_place(&hold, &plain(address, layout));
+    let done = unpublished < LANE_SLACK
+        && condition(&hold)
+        && PLAIN.insert_in_place(&hold, &plain(address, layout));
     if done {
         lane.unpublished.store(unpublished, Relaxed);
         increment(&lane.allocations);

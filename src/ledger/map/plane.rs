@@ -124,6 +124,13 @@ impl<F: Format, const GRANULE: usize, const SIDES: usize> Plane<F, GRANULE, SIDE
         Self::store(record, || self.slot(access, record.address))
     }
 
+    /// Whether the slot that `address` picks holds no record.
+    #[inline]
+    pub fn is_vacant(&self, access: &Access, address: usize) -> bool {
+        self.slot(access, address)
+            .is_none_or(|slot| slot.get() == 0)
+    }
+
     /// Removes the record at `address`.
     #[inline]
     pub fn take(&self, access: &Access, address: usize) -> Option<Record> {

@@ -14,6 +14,8 @@ const SPARE_ENTRIES: usize = 800;
 
 static TABLE: Lock<HashTable<Disguised, Pages>> = Lock::new(HashTable::new_in(Pages));
 static HAS_SPARE: AtomicBool = AtomicBool::new(false);
+/// Lets a search for a record that is not there pass the lock by, as each C allocation makes one.
+static IS_EMPTY: AtomicBool = AtomicBool::new(true);
 
 /// A record with its address inverted. A plain one would make a leaked block look reachable to
 /// Valgrind and LeakSanitizer.
@@ -81,6 +83,7 @@ pub fn insert_in_spare(_: &Access, record: Record) -> bool {
 fn insert_without_growing(table: &mut HashTable<Disguised, Pages>, record: Record) -> bool {
     let has_room = table.len() < table.capacity();
     if has_room {
+        IS_EMPTY.store(false, Relaxed);
         table.insert_unique(
             hash(record.address),
             Disguised::new(record),
@@ -90,13 +93,28 @@ fn insert_without_growing(table: &mut HashTable<Disguised, Pages>, record: Recor
     has_room
 }
 
-#[cold]
+#[inline]
+pub fn is_empty() -> bool {
+    IS_EMPTY.load(Relaxed)
+}
+
+#[inline]
 pub fn take(_: &Access, address: usize) -> Option<Record> {
+    if is_empty() {
+        return None;
+    }
+    search_and_take(address)
+}
+
+#[cold]
+fn search_and_take(address: usize) -> Option<Record> {
     TABLE.with(|table| {
         let entry = table
             .find_entry(hash(address), |entry| entry.reveal().address == address)
             .ok()?;
-        Some(entry.remove().0.reveal())
+        let record = entry.remove().0.reveal();
+        IS_EMPTY.store(table.is_empty(), Relaxed);
+        Some(record)
     })
 }
 
