@@ -1,6 +1,6 @@
 //! Counts memory that lives outside the heap.
 
-use super::{Grant, Refusal, Request, Scrutiny, release};
+use super::{Grant, Refusal, Request, Scrutiny, headroom, release};
 use crate::ledger::{OwnerId, context, totals};
 
 /// What a [`Charge`] stands for.
@@ -48,6 +48,7 @@ impl Charge {
         totals::add_pinned(pinned);
         owner.add_off_heap(bytes, pinned);
         grant.commit();
+        headroom::add_reserved(bytes - pinned);
         Ok(Self {
             bytes,
             pinned,
@@ -64,6 +65,7 @@ impl Drop for Charge {
     fn drop(&mut self) {
         self.owner.subtract_off_heap(self.bytes, self.pinned);
         release(self.bytes, self.owner);
+        headroom::subtract_reserved(self.bytes - self.pinned);
         totals::subtract_pinned(self.pinned);
     }
 }

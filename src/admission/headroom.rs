@@ -29,6 +29,10 @@ static RECENT_CEILING: AtomicUsize = AtomicUsize::new(0);
 static RECENT_ROOM: AtomicUsize = AtomicUsize::new(0);
 static RECENT_UNTIL: AtomicU64 = AtomicU64::new(0);
 
+static RESERVED: AtomicUsize = AtomicUsize::new(0);
+/// What was resident outside the heap when the reservations began.
+static UNCOUNTED_BEFORE: AtomicUsize = AtomicUsize::new(0);
+
 pub struct Headroom {
     pub ceiling: usize,
     pub bound: Bound<'static>,
@@ -80,15 +84,40 @@ fn read(measure: Measure, request: usize) -> Option<Headroom> {
     // Another thread may touch or free pages meanwhile. The lower of the readings on either side
     // of the free figure never counts those pages as both resident and free.
     let resident = || memory::resident_bytes().unwrap_or(usize::MAX);
-    let before = totals::in_use()
-        .saturating_sub(untouched_in_large_blocks())
-        .min(resident());
+    let before = touched(resident());
     let bound = memory::tightest(measure)?;
     let touched = before.min(resident());
     Some(Headroom {
         ceiling: less_margin(bound.free).saturating_add(touched),
         bound,
     })
+}
+
+/// A reservation has no address to examine. It counts as touched only as far as the resident
+/// memory outside the heap has grown since the reservations began.
+fn touched(resident: usize) -> usize {
+    let reserved = RESERVED.load(Relaxed);
+    let in_heap = touched_in_heap(reserved).min(resident);
+    let grown = (resident - in_heap).saturating_sub(UNCOUNTED_BEFORE.load(Relaxed));
+    in_heap + grown.min(reserved)
+}
+
+fn touched_in_heap(reserved: usize) -> usize {
+    totals::in_use()
+        .saturating_sub(reserved)
+        .saturating_sub(untouched_in_large_blocks())
+}
+
+/// Marks bytes that are already counted as reserved.
+pub fn add_reserved(bytes: usize) {
+    if bytes > 0 && RESERVED.fetch_add(bytes, Relaxed) == 0 && policy::get().measure.is_some() {
+        let resident = policy::unchecked(memory::resident_bytes).unwrap_or(0);
+        UNCOUNTED_BEFORE.store(resident.saturating_sub(touched_in_heap(bytes)), Relaxed);
+    }
+}
+
+pub fn subtract_reserved(bytes: usize) {
+    RESERVED.fetch_sub(bytes, Relaxed);
 }
 
 fn less_margin(free: usize) -> usize {
