@@ -2,7 +2,6 @@
 //!
 //! The suites that they run are the ignored tests of this executable.
 
-use std::io::Write;
 use std::process::Command;
 use std::{env, fs};
 
@@ -102,11 +101,9 @@ fn nextest(scratch: &Scratch, suite: &str) -> Option<Command> {
         command
     };
     if run(&mut cargo("nextest --version")).status != 0 {
-        writeln!(
-            std::io::stderr(),
+        hostalloc::__private::say(format_args!(
             "SKIPPED {suite} under nextest, which is not installed"
-        )
-        .unwrap();
+        ));
         return None;
     }
     let manifest = format!(
