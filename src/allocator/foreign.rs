@@ -1,1 +1,0 @@
-//! Blocks that C code allocates, known by their address alone.
