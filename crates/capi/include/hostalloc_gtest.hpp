@@ -1,0 +1,67 @@
+// hostalloc for GoogleTest 1.10 and later.
+//
+// Including it anywhere in a program makes each of the program's tests a hostalloc test, with a
+// record in HOSTALLOC_REPORT and a share of the budget that ends with the test.
+#ifndef HOSTALLOC_GTEST_HPP
+#define HOSTALLOC_GTEST_HPP
+
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "hostalloc.hpp"
+
+// Runs the statements, and leaves the calling function if they throw hostalloc::refusal. The test
+// is then skipped if it does not fit this machine or limit, and fails for any other refusal.
+#define HOSTALLOC_SKIP_IF_REFUSED(...)                            \
+    do {                                                          \
+        try {                                                     \
+            __VA_ARGS__;                                          \
+        } catch (const ::hostalloc::refusal& hostalloc_refused) { \
+            if (hostalloc_refused.is_skip()) {                    \
+                GTEST_SKIP() << hostalloc_refused.what();         \
+            }                                                     \
+            GTEST_FAIL() << hostalloc_refused.what();             \
+        }                                                         \
+    } while (false)
+
+// Waits for a share of the shared budget. Skips the test if the share can never be had, and fails
+// it after HOSTALLOC_WAIT.
+#define HOSTALLOC_NEEDS(bytes) \
+    HOSTALLOC_SKIP_IF_REFUSED(::hostalloc::or_throw(hostalloc_test_needs(bytes)))
+
+// TEST, with the whole body inside HOSTALLOC_SKIP_IF_REFUSED.
+#define HOSTALLOC_TEST(suite, name)                                   \
+    static void hostalloc_body_##suite##_##name();                    \
+    GTEST_TEST(suite, name) {                                         \
+        HOSTALLOC_SKIP_IF_REFUSED(hostalloc_body_##suite##_##name()); \
+    }                                                                 \
+    static void hostalloc_body_##suite##_##name()
+
+namespace hostalloc::detail {
+
+class listener : public ::testing::EmptyTestEventListener {
+    void OnTestStart(const ::testing::TestInfo& test) override {
+        hostalloc_test_begin((std::string(test.test_suite_name()) + "." + test.name()).c_str());
+    }
+
+    void OnTestEnd(const ::testing::TestInfo& test) override {
+        const ::testing::TestResult& result = *test.result();
+        for (int index = 0; index < result.total_part_count(); ++index) {
+            const ::testing::TestPartResult& part = result.GetTestPartResult(index);
+            if (part.failed()) return hostalloc_test_end(HOSTALLOC_FAILED, part.message());
+            if (part.skipped() && !result.Failed()) {
+                return hostalloc_test_end(HOSTALLOC_SKIPPED, part.message());
+            }
+        }
+        hostalloc_test_end(HOSTALLOC_PASSED, nullptr);
+    }
+};
+
+// GoogleTest owns and deletes its listeners.
+inline const bool is_listening =
+    (::testing::UnitTest::GetInstance()->listeners().Append(new listener), true);
+
+}  // namespace hostalloc::detail
+
+#endif

@@ -1,0 +1,10 @@
+//! Compiles C and C++ clients against the libraries that Cargo has just built, and runs them.
+
+#![cfg(all(target_os = "linux", target_env = "gnu"))]
+
+mod blocks;
+mod dropin;
+mod package;
+mod testing;
+mod toolchain;
+mod valgrind;

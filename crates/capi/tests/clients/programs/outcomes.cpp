@@ -1,0 +1,39 @@
+// Under a limit and a shared limit of 8 MiB. Each test's name starts with its outcome.
+#include <hostalloc_gtest.hpp>
+#include <thread>
+
+constexpr std::size_t MiB = 1 << 20;
+
+HOSTALLOC_TEST(Passed, OnAnotherThread) {
+    std::thread([] { const hostalloc::vector<char> heap(3 * MiB); }).join();
+    const hostalloc::pinned_vector<char> pinned(MiB);
+}
+
+TEST(Passed, PlainAndLeaky) {
+    EXPECT_TRUE(hostalloc_malloc(100));
+}
+
+TEST(Passed, DeathTestWithAShare) {
+    HOSTALLOC_NEEDS(6 * MiB);
+    ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
+    EXPECT_DEATH((std::fputs("as planned", stderr), std::abort()), "as planned");
+}
+
+HOSTALLOC_TEST(Skipped, OverTheLimit) {
+    const hostalloc::vector<char> heap(9 * MiB);
+    ADD_FAILURE();
+}
+
+TEST(Skipped, NeedsTooMuch) {
+    HOSTALLOC_NEEDS(9 * MiB);
+    ADD_FAILURE();
+}
+
+HOSTALLOC_TEST(Failed, Overflow) {
+    hostalloc::or_throw(hostalloc_calloc(SIZE_MAX, 2));
+}
+
+HOSTALLOC_TEST(Failed, BeforeARefusal) {
+    ADD_FAILURE();
+    const hostalloc::vector<char> heap(9 * MiB);
+}
