@@ -1,4 +1,4 @@
-// hostalloc for GoogleTest 1.10 and later.
+// hostalloc for GoogleTest.
 //
 // Including it anywhere in a program makes each of the program's tests a hostalloc test, with a
 // record in HOSTALLOC_REPORT and a share of the budget that ends with the test.

@@ -104,3 +104,28 @@ extern "C" fn hostalloc_last_refusal() -> *const c_char {
 extern "C" fn hostalloc_last_refusal_is_skip() -> bool {
     guard(false, || LAST.with_borrow(|last| last.is_skip))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::CStr;
+
+    use super::*;
+
+    fn last_refusal() -> &'static CStr {
+        // SAFETY: it gives a C string, and each test reads it before its next refusal.
+        unsafe { CStr::from_ptr(hostalloc_last_refusal()) }
+    }
+
+    #[test]
+    fn a_panic_becomes_a_failed_call() {
+        assert_eq!(guard(-1, || panic!("planted")), -1);
+        assert!(last_refusal().to_string_lossy().contains("panicked"));
+        assert!(!hostalloc_last_refusal_is_skip());
+    }
+
+    #[test]
+    fn a_long_reason_is_cut_and_still_ends() {
+        remember(Fault::Other, &"x".repeat(2 * LONGEST_REASON));
+        assert_eq!(last_refusal().count_bytes(), LONGEST_REASON - 1);
+    }
+}
