@@ -42,6 +42,7 @@ impl Backend {
     ///
     /// # Errors
     /// If that back end is absent or broken.
+    #[inline]
     pub fn selected() -> Result<Self, Error> {
         static SELECTED: OnceCell<Backend> = OnceCell::new();
         let select = || match Self::configured() {

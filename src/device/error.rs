@@ -6,7 +6,7 @@ use crate::{Refusal, os};
 
 /// Why a device, a pinned buffer or a copy could not be had.
 #[derive(Clone, Debug)]
-pub struct Error(Cause);
+pub struct Error(Box<Cause>);
 
 #[derive(Clone, Debug)]
 enum Cause {
@@ -34,7 +34,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Cause::Other(kind, message.into()))
+        Self(Box::new(Cause::Other(kind, message.into())))
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -47,7 +47,7 @@ impl Error {
 
     /// The broad cause.
     pub fn kind(&self) -> ErrorKind {
-        match self.0 {
+        match *self.0 {
             Cause::Refusal(_) => ErrorKind::Refused,
             Cause::Other(kind, _) => kind,
         }
@@ -55,7 +55,7 @@ impl Error {
 
     /// The refusal behind an [`ErrorKind::Refused`]. It is also the error's `source()`.
     pub fn refusal(&self) -> Option<&Refusal> {
-        match &self.0 {
+        match &*self.0 {
             Cause::Refusal(refusal) => Some(refusal),
             Cause::Other(..) => None,
         }
@@ -69,13 +69,13 @@ impl Error {
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        Self(Cause::Refusal(refusal))
+        Self(Box::new(Cause::Refusal(refusal)))
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
+        match &*self.0 {
             Cause::Refusal(refusal) => refusal.fmt(f),
             Cause::Other(_, message) => f.write_str(message),
         }

@@ -4,8 +4,7 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::ptr::NonNull;
-use std::{fmt, slice};
+use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
 
@@ -34,11 +33,16 @@ use crate::settings;
 pub struct PinnedBuffer<T: Pod> {
     /// `None` if the buffer has no bytes.
     lease: Option<Lease>,
-    span: Span,
     len: usize,
     backend: Backend,
     elements: PhantomData<T>,
 }
+
+// SAFETY: the buffer alone owns its elements, as a `Box<[T]>` does, and the pool takes a slot
+// back from any thread.
+unsafe impl<T: Pod + Send> Send for PinnedBuffer<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Pod + Sync> Sync for PinnedBuffer<T> {}
 
 impl<T: Pod> PinnedBuffer<T> {
     /// `len` zeroed elements, pinned for [`Backend::selected`].
@@ -62,11 +66,13 @@ impl<T: Pod> PinnedBuffer<T> {
     /// Like [`zeroed`](Self::zeroed), but skips the zeroing, so a pooled buffer of any size comes
     /// at once. The elements are initialised but unspecified: they may be an earlier buffer's.
     /// `HOSTALLOC_FILL` applies.
+    #[inline]
     pub fn for_overwrite(len: usize) -> Result<Self, Error> {
         Self::for_overwrite_in(len, Backend::selected()?)
     }
 
     /// [`for_overwrite`](Self::for_overwrite), pinned for `backend`.
+    #[inline]
     pub fn for_overwrite_in(len: usize, backend: Backend) -> Result<Self, Error> {
         let (mut buffer, _) = Self::take(len, backend)?;
         if let Some(byte) = settings::get().fill {
@@ -83,23 +89,20 @@ impl<T: Pod> PinnedBuffer<T> {
                 "pinned memory is aligned to 4 KiB at most"
             )
         };
-        let (lease, span, contents) = match pool::array_bytes::<T>(len)? {
+        let (lease, contents) = match pool::array_bytes::<T>(len)? {
             0 => {
                 backend.device(0)?;
-                let aligned = NonNull::<T>::dangling().as_ptr().cast();
-                (None, Span::host(aligned, 0), Contents::Zeros)
+                (None, Contents::Zeros)
             }
             bytes => {
                 let (lease, contents) = pool::take(backend, bytes)?;
-                let span = lease.slot.span.part(0, bytes);
-                (Some(lease), span, contents)
+                (Some(lease), contents)
             }
         };
         let elements = PhantomData;
         Ok((
             Self {
                 lease,
-                span,
                 len,
                 backend,
                 elements,
@@ -116,12 +119,22 @@ impl<T: Pod> PinnedBuffer<T> {
     /// Whether the pages are really locked. Only on [`Backend::Host`] can they not be: past
     /// `ulimit -l`, and on Windows. The buffer works all the same.
     pub fn is_locked(&self) -> bool {
-        self.lease.as_ref().is_none_or(|lease| lease.slot.is_locked)
+        self.lease.as_ref().is_none_or(Lease::is_locked)
+    }
+
+    fn start(&self) -> *mut T {
+        self.lease.as_ref().map_or(ptr::dangling_mut(), |lease| {
+            lease.slot.start.as_ptr().cast()
+        })
+    }
+
+    fn span(&self) -> Span {
+        Span::host(self.start().cast(), self.len * size_of::<T>())
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the span is ours alone and initialised, and any bytes are a valid `T`.
-        unsafe { slice::from_raw_parts_mut(self.span.start, self.span.len) }
+        // SAFETY: the slot is ours alone and initialised, and any bytes are a valid `T`.
+        unsafe { slice::from_raw_parts_mut(self.span().start, self.span().len) }
     }
 }
 
@@ -129,15 +142,15 @@ impl<T: Pod> Deref for PinnedBuffer<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the span is ours alone, initialised, and aligned and sized for `len` elements.
-        unsafe { slice::from_raw_parts(self.span.start.cast(), self.len) }
+        // SAFETY: the slot is ours alone, initialised, and aligned and sized for `len` elements.
+        unsafe { slice::from_raw_parts(self.start(), self.len) }
     }
 }
 
 impl<T: Pod> DerefMut for PinnedBuffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as for `deref`, and `self` is borrowed exclusively.
-        unsafe { slice::from_raw_parts_mut(self.span.start.cast(), self.len) }
+        unsafe { slice::from_raw_parts_mut(self.start(), self.len) }
     }
 }
 
@@ -158,7 +171,7 @@ impl<T: Pod> Memory for PinnedBuffer<T> {}
 // SAFETY: the lease makes the span this buffer's alone until drop, and `T` is `Pod`.
 unsafe impl<T: Pod> Sealed for PinnedBuffer<T> {
     fn location(&self) -> (Backend, Span) {
-        (self.backend, self.span)
+        (self.backend, self.span())
     }
 }
 

@@ -30,7 +30,8 @@ pub(crate) fn for_each<C>(
     }
     let chunks = Mutex::new(chunks);
     let next = || chunks.lock().next();
-    let drain = || std::iter::from_fn(next).for_each(&work);
+    // What threads and locks set up on first use is no test's leak.
+    let drain = || unscoped(|| std::iter::from_fn(next).for_each(&work));
     unscoped(|| {
         thread::scope(|scope| {
             for _ in 1..threads.min(*CORES) {

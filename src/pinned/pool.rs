@@ -2,25 +2,25 @@
 
 use std::alloc::Layout;
 
-use parking_lot::Mutex;
-
 use super::region::Region;
 use super::slabs::{self, Slabs, Slot};
 use crate::admission::{self, Charge, Purpose};
 use crate::device::{Backend, Error};
 use crate::ledger::context::unscoped;
 use crate::ledger::totals::set_pinned_idle;
+use crate::os::lock::Lock;
 use crate::{Refusal, RefusalKind, settings};
 
 /// Never dropped: at exit the system takes the memory back, and no driver is called.
-static SLABS: Mutex<Slabs> = Mutex::new(Slabs::new());
+///
+/// This lock never allocates, and takes half the atomic operations of `parking_lot`'s.
+static SLABS: Lock<Slabs> = Lock::new(Slabs::new());
 
-/// Regions that leave the pool must be returned from `change`, to be dropped after unlocking.
+/// `change` must return the regions that leave the pool, so that they are dropped unlocked.
 #[inline]
 fn with_slabs<R>(change: impl FnOnce(&mut Slabs) -> R) -> R {
-    unscoped(|| {
-        let mut slabs = SLABS.lock();
-        let result = change(&mut slabs);
+    SLABS.with(|slabs| {
+        let result = change(slabs);
         set_pinned_idle(slabs.idle_bytes());
         result
     })
@@ -30,6 +30,12 @@ fn with_slabs<R>(change: impl FnOnce(&mut Slabs) -> R) -> R {
 pub(super) struct Lease {
     pub(super) slot: Slot,
     _charge: Charge,
+}
+
+impl Lease {
+    pub(super) fn is_locked(&self) -> bool {
+        with_slabs(|slabs| slabs.is_locked(&self.slot))
+    }
 }
 
 /// What a slot holds when it is handed out.
@@ -51,6 +57,7 @@ pub(super) fn array_bytes<T>(len: usize) -> Result<usize, Error> {
 }
 
 /// `bytes` is from 1 to `isize::MAX`.
+#[inline]
 pub(super) fn take(backend: Backend, bytes: usize) -> Result<(Lease, Contents), Error> {
     let slot_bytes = slabs::slot_bytes(bytes);
     let Some(slot) = with_slabs(|slabs| slabs.take(backend, slot_bytes)) else {
@@ -82,10 +89,8 @@ fn pin(backend: Backend, bytes: usize, slot_bytes: usize) -> Result<Lease, Error
         Err(_) if trim_pinned() > 0 => pin(),
         first_answer => first_answer,
     }?;
-    let (slot, _evicted) = with_slabs(|slabs| {
-        let slot = slabs.add(region, slot_bytes);
-        (slot, slabs.shrink_to(settings::get().pinned_idle))
-    });
+    let slot = unscoped(|| with_slabs(|slabs| slabs.add(region, slot_bytes)));
+    shrink_to(settings::get().pinned_idle);
     Ok(Lease { slot, _charge })
 }
 
@@ -98,19 +103,28 @@ fn refuse(refusal: Refusal) -> Error {
     refusal.into()
 }
 
+#[inline]
 pub(super) fn give_back(lease: Lease) {
     release(lease.slot);
 }
 
+#[inline]
 fn release(slot: Slot) {
     let idle_cap = settings::get().pinned_idle;
-    let _evicted = with_slabs(|slabs| slabs.give_back(slot, idle_cap));
+    if with_slabs(|slabs| slabs.give_back(slot) && slabs.idle_bytes() > idle_cap) {
+        shrink_to(idle_cap);
+    }
+}
+
+#[cold]
+fn shrink_to(idle_cap: usize) -> usize {
+    let evicted = unscoped(|| with_slabs(|slabs| slabs.shrink_to(idle_cap)));
+    evicted.iter().map(|region| region.span().len).sum()
 }
 
 /// Gives the pinned pool's idle memory back to the system, and returns how many bytes that was.
 ///
 /// A slab that still holds a live [`PinnedBuffer`](crate::PinnedBuffer) stays.
 pub fn trim_pinned() -> usize {
-    let evicted = with_slabs(|slabs| slabs.shrink_to(0));
-    evicted.iter().map(|region| region.span().len).sum()
+    shrink_to(0)
 }

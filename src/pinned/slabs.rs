@@ -1,10 +1,10 @@
 //! The pool's books: which slots of which slabs are free. Nothing here calls a driver.
 
 use std::collections::BTreeMap;
+use std::ptr::NonNull;
 
 use super::region::Region;
 use crate::device::Backend;
-use crate::device::driver::Span;
 use crate::device::pages::{HUGE_PAGE, PAGE};
 
 /// A cache line, and the alignment that ACL's asynchronous copies need.
@@ -32,10 +32,8 @@ pub(super) fn slab_bytes(slot_bytes: usize) -> usize {
 
 /// The sole right to a part of a slab, until it is given back.
 pub(super) struct Slot {
-    pub(super) span: Span,
-    pub(super) is_locked: bool,
+    pub(super) start: NonNull<u8>,
     slab: SlabId,
-    index: u16,
 }
 
 type SlabId = usize;
@@ -46,7 +44,8 @@ struct Slab {
     region: Region,
     slot_bytes: usize,
     slot_count: usize,
-    free: Vec<u16>,
+    /// Where the free slots start in the region.
+    free: Vec<u32>,
     /// When a slot last came back, by [`Slabs::clock`].
     last_used: u64,
 }
@@ -63,7 +62,8 @@ impl Slab {
 
 pub(super) struct Slabs {
     by_id: Vec<Option<Slab>>,
-    /// The slabs that have a free slot. The last of a class serves first.
+    /// The slabs that have a free slot. The last of a class serves first. Each list has the
+    /// capacity for all of its class, so that taking and giving back never allocate.
     with_room: BTreeMap<Class, Vec<SlabId>>,
     /// All that the slabs hold, less the slots in use.
     idle_bytes: usize,
@@ -80,33 +80,33 @@ impl Slabs {
         }
     }
 
+    #[inline]
     pub(super) fn idle_bytes(&self) -> usize {
         self.idle_bytes
     }
 
+    #[inline]
     pub(super) fn take(&mut self, backend: Backend, slot_bytes: usize) -> Option<Slot> {
         let with_room = self.with_room.get_mut(&(backend, slot_bytes))?;
         let id = *with_room.last()?;
         let slab = self.by_id[id].as_mut()?;
-        let index = slab.free.pop()?;
+        let offset = slab.free.pop()?;
         if slab.free.is_empty() {
             with_room.pop();
         }
         self.idle_bytes -= slot_bytes;
-        Some(Slot {
-            span: slab
-                .region
-                .span()
-                .part(usize::from(index) * slot_bytes, slot_bytes),
-            is_locked: slab.region.is_locked(),
-            slab: id,
-            index,
-        })
+        let start = NonNull::new(slab.region.span().start.wrapping_add(offset as usize))?;
+        Some(Slot { start, slab: id })
+    }
+
+    pub(super) fn is_locked(&self, slot: &Slot) -> bool {
+        self.by_id[slot.slab]
+            .as_ref()
+            .is_some_and(|slab| slab.region.is_locked())
     }
 
     /// Makes a slab of `region`, and takes its first slot.
     pub(super) fn add(&mut self, region: Region, slot_bytes: usize) -> Slot {
-        const { assert!(HUGE_PAGE / SMALLEST_SLOT <= u16::MAX as usize) };
         let slot_count = region.span().len / slot_bytes;
         let backend = region.backend();
         self.idle_bytes += region.span().len;
@@ -119,18 +119,21 @@ impl Slabs {
             region,
             slot_bytes,
             slot_count,
-            free: (0..slot_count as u16).rev().collect(),
+            free: (0..slot_count)
+                .rev()
+                .map(|index| (index * slot_bytes) as u32)
+                .collect(),
             last_used: self.clock,
         });
-        self.with_room
-            .entry((backend, slot_bytes))
-            .or_default()
-            .push(id);
+        let with_room = self.with_room.entry((backend, slot_bytes)).or_default();
+        with_room.reserve(self.by_id.len());
+        with_room.push(id);
         self.take(backend, slot_bytes).expect("a new slab has room")
     }
 
-    /// Frees a slot. Returns the regions that must go to keep within `idle_cap`.
-    pub(super) fn give_back(&mut self, slot: Slot, idle_cap: usize) -> Vec<Region> {
+    /// Frees a slot, and returns whether its slab is now unused.
+    #[inline]
+    pub(super) fn give_back(&mut self, slot: Slot) -> bool {
         let slab = self.by_id[slot.slab]
             .as_mut()
             .expect("a slab outlives its slots");
@@ -140,48 +143,32 @@ impl Slabs {
                 .or_default()
                 .push(slot.slab);
         }
-        slab.free.push(slot.index);
+        let offset = slot.start.addr().get() - slab.region.span().start.addr();
+        slab.free.push(offset as u32);
         self.idle_bytes += slab.slot_bytes;
         self.clock += 1;
         slab.last_used = self.clock;
-        // Spare the others when this slab could not stay even on its own.
-        let too_large = slab.is_unused() && slab.region.span().len > idle_cap;
-        let removed = too_large.then(|| self.remove(slot.slab));
-        let mut evicted = self.shrink_to(idle_cap);
-        evicted.extend(removed);
-        evicted
+        slab.is_unused()
     }
 
-    /// Removes unused slabs, longest idle first, until `idle_cap` is met or none is left.
-    #[inline]
+    /// Removes unused slabs until `idle_cap` is met or none is left: first those that could not
+    /// stay even on their own, then those idle longest.
     pub(super) fn shrink_to(&mut self, idle_cap: usize) -> Vec<Region> {
-        let mut evicted = Vec::new();
-        while self.idle_bytes > idle_cap
-            && let Some(id) = self.longest_unused()
-        {
-            evicted.push(self.remove(id));
-        }
-        evicted
-    }
-
-    #[cold]
-    fn longest_unused(&self) -> Option<SlabId> {
         let with_room = self.with_room.values().flatten();
-        let slabs = with_room.filter_map(|&id| Some((id, self.by_id[id].as_ref()?)));
-        let unused = slabs.filter(|(_, slab)| slab.is_unused());
-        unused
-            .min_by_key(|(_, slab)| slab.last_used)
-            .map(|(id, _)| id)
+        let mut unused: Vec<_> = with_room
+            .filter_map(|&id| Some((id, self.by_id[id].as_ref()?)))
+            .filter(|(_, slab)| slab.is_unused())
+            .map(|(id, slab)| (slab.region.span().len <= idle_cap, slab.last_used, id))
+            .collect();
+        unused.sort_unstable();
+        let evict = |(_, _, id)| (self.idle_bytes > idle_cap).then(|| self.remove(id));
+        unused.into_iter().map_while(evict).collect()
     }
 
-    #[cold]
     fn remove(&mut self, id: SlabId) -> Region {
         let slab = self.by_id[id].take().expect("the slab is in the pool");
         let with_room = self.with_room.entry(slab.class()).or_default();
         with_room.retain(|&other| other != id);
-        if with_room.is_empty() {
-            self.with_room.remove(&slab.class());
-        }
         self.idle_bytes -= slab.region.span().len;
         slab.region
     }
