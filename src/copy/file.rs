@@ -2,9 +2,12 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::path::Path;
+
+use tempfile::TempPath;
 
 use super::lane::{Buffer, Lane, Poison, Staging, lane_bytes};
 use super::pattern::Pattern;
@@ -14,8 +17,11 @@ use crate::device::cufile::CuFile;
 use crate::device::pages::PAGE;
 use crate::device::{Error, ErrorKind, Stream};
 
-/// A new file, open twice. It has no name, so nothing is left even if the process is killed.
+/// A new file, open twice.
 pub(super) struct Scratch {
+    /// Deletes the file. cuFile opens it again by name, so that must last until it is registered.
+    /// From then on nothing is left behind, even if the process is killed.
+    name: Cell<Option<TempPath>>,
     direct: File,
     plain: File,
     /// Why `direct` is not direct after all.
@@ -38,8 +44,9 @@ impl Scratch {
             Ok(direct) => (direct, None),
             Err(cause) => (named.reopen().map_err(unusable)?, Some(cause)),
         };
-        let plain = named.into_file();
+        let (plain, name) = named.into_parts();
         Ok(Self {
+            name: Cell::new(Some(name)),
             direct,
             plain,
             not_direct,
@@ -75,6 +82,10 @@ pub(super) fn run(run: &mut Run, scratch: &Scratch) -> Result<(), Stop> {
     if let Some(cause) = &scratch.not_direct {
         run.notes.push(format!("the file is not O_DIRECT: {cause}"));
     }
+    #[cfg(target_os = "linux")]
+    let cufile = CuFile::register(run.device, &scratch.direct);
+    drop(scratch.name.take());
+
     // Direct I/O moves whole blocks.
     let bytes = lane_bytes(
         run.size_bytes
@@ -96,7 +107,7 @@ pub(super) fn run(run: &mut Run, scratch: &Scratch) -> Result<(), Stop> {
     run.advance(1, 4);
 
     #[cfg(target_os = "linux")]
-    let why_not = match write_with_cufile(run, scratch, &lanes.source) {
+    let why_not = match cufile.and_then(|cufile| write_with_cufile(run, cufile, &lanes.source)) {
         Ok(cufile) => return read_with_cufile(run, scratch, &cufile, lanes),
         Err(why_not) => why_not,
     };
@@ -111,10 +122,9 @@ pub(super) fn run(run: &mut Run, scratch: &Scratch) -> Result<(), Stop> {
 #[cfg(target_os = "linux")]
 fn write_with_cufile<'a>(
     run: &mut Run,
-    scratch: &'a Scratch,
+    cufile: CuFile<'a>,
     source: &Lane,
 ) -> Result<CuFile<'a>, Error> {
-    let cufile = CuFile::register(run.device, &scratch.direct)?;
     // SAFETY: the lane is on that device, and is borrowed.
     run.timed(source.data().len, || unsafe {
         cufile.write_all(source.data())

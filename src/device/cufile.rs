@@ -162,6 +162,7 @@ fn failure(function: &str, code: isize) -> Error {
         5018..=5020 => ": it does not take this kind of file",
         5027 => ": it cannot identify the disk, as happens without /run/udev",
         5030 => ": an internal error, as happens on overlay file systems",
+        5031 => ": it cannot open the file again",
         _ => "",
     };
     Error::new(

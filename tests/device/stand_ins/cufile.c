@@ -1,5 +1,5 @@
 /* A stand-in for libcufile, on top of the one for libcuda. Like the real one it starts a log in
- * the working folder. Unlike it, it always moves less than it is asked to.
+ * the working folder, and takes no file that has lost its name. It moves 12 KiB a call at most.
  *
  *   STAND_IN_CUFILE=refuse   takes no file
  *   STAND_IN_CUFILE=fail     fails after the first write
@@ -11,9 +11,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-enum { BLOCK = 4096, MOST_AT_ONCE = 3 * BLOCK, HANDLE_NOT_REGISTERED = 5027, INTERNAL_ERROR = 5030 };
+enum { BLOCK = 4096, MOST_AT_ONCE = 3 * BLOCK, HANDLE_NOT_REGISTERED = 5027, INTERNAL_ERROR = 5030,
+       CANNOT_REOPEN = 5031 };
 
 struct status { int code, cuda_code; };
 struct descriptor { int type; union { int fd; void *handle; } file; void *operations; };
@@ -30,6 +32,8 @@ static int planted(const char *fault) {
 struct status cuFileHandleRegister(void **handle, struct descriptor *descriptor) {
     close(open("cufile.log", O_WRONLY | O_CREAT | O_APPEND, 0644));
     if (descriptor->type != 1 || descriptor->operations) abort();
+    struct stat file;
+    if (fstat(descriptor->file.fd, &file) || file.st_nlink == 0) return (struct status){CANNOT_REOPEN, 0};
     if (planted("refuse")) return (struct status){HANDLE_NOT_REGISTERED, 0};
     *handle = (void *)(intptr_t)descriptor->file.fd;
     return (struct status){0, 0};
