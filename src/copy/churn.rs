@@ -3,9 +3,8 @@
 //! The transfers are those of HIP's queue churn test. There they overwrite each other; here each
 //! has its own lanes, so that all can be checked.
 
+use std::sync::RwLock;
 use std::thread;
-
-use parking_lot::RwLock;
 
 use super::lane::{Buffer, GUARD, Lane, Poison, Staging, lane_bytes};
 use super::pattern::Pattern;

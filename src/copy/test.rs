@@ -2,9 +2,8 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
-
-use parking_lot::Mutex;
 
 use super::file::Scratch;
 use super::run::Run;
@@ -126,7 +125,8 @@ impl Test {
         progress: &mut dyn FnMut(f64),
     ) -> Result<Report, Error> {
         static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock();
+        // A test that panicked in its turn left nothing behind that matters to the next.
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let mut run = Run {
             device,
             size_bytes: options.size_bytes,

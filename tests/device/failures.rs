@@ -115,3 +115,15 @@ fn a_full_device_skips_every_copy_test() {
         }
     });
 }
+
+#[test]
+fn idle_memory_makes_way_when_the_driver_can_pin_no_more() {
+    Child::on(StandIn::CUDA)
+        .env("STAND_IN_ONE_PIN", "1")
+        .pass(|| {
+            drop(PinnedBuffer::<u8>::zeroed(2 * MIB).unwrap());
+            let _second = PinnedBuffer::<u8>::zeroed(4 * MIB).unwrap();
+            assert_eq!(stats().pinned_idle_bytes, 0);
+            assert!(PinnedBuffer::<u8>::zeroed(2 * MIB).is_err());
+        });
+}

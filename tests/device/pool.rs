@@ -3,7 +3,7 @@
 use std::error::Error as _;
 
 use hostalloc::device::ErrorKind;
-use hostalloc::{PinnedBuffer, Refusal, RefusalKind, bytes_in_use, stats, trim_pinned};
+use hostalloc::{PinnedBuffer, Refusal, RefusalKind, Scope, bytes_in_use, stats, trim_pinned};
 use procfs::process::Process;
 
 use crate::MIB;
@@ -199,4 +199,43 @@ fn a_buffer_works_where_locking_is_capped() {
     if stderr.is_some_and(|stderr| stderr == "root\n") {
         skip("the process cannot stop being root");
     }
+}
+
+#[test]
+fn a_scope_is_charged_for_its_buffers_and_for_nothing_of_the_pool() {
+    Child::new().pass(|| {
+        let scope = Scope::builder("pins").limit(16 * MIB).build();
+        let buffers = scope.run(|| (pinned(100), pinned(9 * MIB)));
+        assert_eq!(scope.bytes_in_use(), 100 + 9 * MIB);
+        let error = scope.run(|| PinnedBuffer::<u8>::zeroed(9 * MIB).unwrap_err());
+        assert_eq!(error.refusal().unwrap().kind(), RefusalKind::ScopeLimit);
+        drop((buffers, error));
+        assert_eq!(scope.bytes_in_use(), 0);
+        assert_eq!(in_use_and_idle(), (0, 12 * MIB));
+    });
+}
+
+/// The first use of a back end, the pool and the threads all set things up for good.
+#[cfg(feature = "macros")]
+#[hostalloc::test(no_leaks)]
+fn devices_and_copy_tests_leak_nothing() {
+    drop(PinnedBuffer::<u8>::zeroed(16 * MIB).unwrap());
+    let mut options = hostalloc::copy::Options::default();
+    options.size_bytes = 1000;
+    options.dir = std::env::temp_dir();
+    for test in hostalloc::copy::Test::ALL {
+        drop(test.run(&options).unwrap());
+    }
+}
+
+#[test]
+#[ignore = "needs a machine whose free memory holds still"]
+fn idle_memory_makes_way_when_the_machine_is_full() {
+    Child::new().env("HOSTALLOC_PINNED_IDLE", "4GiB").pass(|| {
+        const GIB: usize = 1 << 30;
+        drop(pinned(4 * GIB));
+        let _the_rest = hostalloc::reserve(hostalloc::bytes_available().unwrap() - GIB).unwrap();
+        let _admitted = pinned(2 * GIB);
+        assert_eq!((in_use_and_idle(), stats().refusals), ((2 * GIB, 0), 0));
+    });
 }

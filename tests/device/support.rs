@@ -51,7 +51,7 @@ impl Child {
         }
         let test = thread::current().name().unwrap().to_owned();
         self.0
-            .args(["--exact", &test, "--nocapture"])
+            .args(["--exact", &test, "--nocapture", "--include-ignored"])
             .env(IN_CHILD, "1");
         Some(self.0.output().unwrap())
     }

@@ -1,10 +1,12 @@
-/* A stand-in for libcuda, for what one real GPU cannot show: several devices, and failures. */
+/* A stand-in for libcuda, for what one real GPU cannot show: several devices, and failures.
+ * With STAND_IN_ONE_PIN it holds one registration at a time. */
 #include "machine.h"
 
 enum { OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE = 101,
        INVALID_CONTEXT = 201, ALREADY_ENABLED = 704, NOT_ENABLED = 705, PORTABLE = 1 };
 
 static bool initialized;
+static int registrations;
 static _Thread_local int current = -1;
 
 #define ENTER LOCKED; if (planted_failure(__func__)) return planted_failure(__func__)
@@ -81,6 +83,8 @@ int cuCtxDisablePeerAccess(void *peer) {
 int cuMemHostRegister_v2(void *start, size_t len, unsigned flags) {
     IN_CONTEXT;
     require(flags == PORTABLE, "pinned memory serves every context");
+    if (getenv("STAND_IN_ONE_PIN") && registrations > 0) return OUT_OF_MEMORY;
+    registrations++;
     pin(start, len);
     return 0;
 }
@@ -92,5 +96,5 @@ int cuMemHostAlloc(void **start, size_t len, unsigned flags) {
     return 0;
 }
 
-int cuMemHostUnregister(void *start) { IN_CONTEXT; release(start, REGISTERED); return 0; }
+int cuMemHostUnregister(void *start) { IN_CONTEXT; registrations--; release(start, REGISTERED); return 0; }
 int cuMemFreeHost(void *start) { IN_CONTEXT; release(start, VENDOR_PINNED); return 0; }
