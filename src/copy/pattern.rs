@@ -5,6 +5,7 @@ use parking_lot::Mutex;
 use crate::pinned::parallel::{self, CHUNK};
 
 const WORD: usize = size_of::<u64>();
+const CACHE_LINE: usize = 64;
 /// 2^64 over the golden ratio. It is odd, so its multiples do not repeat.
 const STEP: u64 = 0x9E37_79B9_7F4A_7C15;
 
@@ -78,8 +79,11 @@ impl Pattern {
     fn write_chunk(self, position: usize, bytes: &mut [u8]) {
         let (head, tail) = ragged_ends(position, bytes.len());
         let mut next_word = self.words_from(position.div_ceil(WORD));
-        for word in bytes[head..tail].as_chunks_mut().0 {
-            *word = next_word().to_le_bytes();
+        for line in bytes[head..tail].as_chunks_mut().0 {
+            prefetch_ahead_of(line);
+            for word in line.as_chunks_mut().0 {
+                *word = next_word().to_le_bytes();
+            }
         }
         for offset in (0..head).chain(tail..bytes.len()) {
             bytes[offset] = self.byte_at(position + offset);
@@ -105,8 +109,11 @@ impl Pattern {
         let (head, tail) = ragged_ends(position, bytes.len());
         let mut next_word = self.words_from(position.div_ceil(WORD));
         let mut wrong_bits = 0;
-        for word in bytes[head..tail].as_chunks().0 {
-            wrong_bits |= u64::from_le_bytes(*word) ^ next_word();
+        for line in bytes[head..tail].as_chunks().0 {
+            prefetch_ahead_of(line);
+            for word in line.as_chunks().0 {
+                wrong_bits |= u64::from_le_bytes(*word) ^ next_word();
+            }
         }
         let mut ends = (0..head).chain(tail..bytes.len());
         wrong_bits == 0 && ends.all(|offset| bytes[offset] == self.byte_at(position + offset))
@@ -129,10 +136,23 @@ impl Pattern {
     }
 }
 
-/// Where the whole words begin and end, in `len` bytes that start at `position`.
+/// Where whole lines of whole words begin and end, in `len` bytes that start at `position`.
 fn ragged_ends(position: usize, len: usize) -> (usize, usize) {
     let head = (position.next_multiple_of(WORD) - position).min(len);
-    (head, len - (len - head) % WORD)
+    (head, len - (len - head) % CACHE_LINE)
+}
+
+/// The processor's own prefetcher stops at each 4 KiB boundary, which costs a quarter of the rate.
+#[inline]
+#[allow(unsafe_code)]
+fn prefetch_ahead_of(_line: &[u8; CACHE_LINE]) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it never faults, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        let ahead = _line.as_ptr().wrapping_add(crate::device::pages::PAGE);
+        _mm_prefetch::<_MM_HINT_T1>(ahead.cast());
+    }
 }
 
 #[cfg(test)]
@@ -150,9 +170,13 @@ mod tests {
     #[test]
     fn any_wrong_byte_of_any_short_range_is_found() {
         let pattern = Pattern::new(7);
-        let whole = written(pattern, 0, 64);
-        for (position, len) in (0..17).flat_map(|position| (0..33).map(move |len| (position, len)))
-        {
+        let whole = written(pattern, 0, 200);
+        for (position, len) in (0..10).flat_map(|position| {
+            (0..10)
+                .chain(60..80)
+                .chain(125..140)
+                .map(move |len| (position, len))
+        }) {
             let mut bytes = written(pattern, position, len);
             assert_eq!(bytes, whole[position..][..len]);
             assert_eq!(pattern.check(position, &bytes), None);

@@ -113,7 +113,8 @@ impl fmt::Display for Mismatch {
             found,
             count,
         } = self;
-        let plural = if *count == 1 { "" } else { "s" };
+        let plural = |count: &usize| if *count == 1 { "" } else { "s" };
+        let (bytes, wrong_bytes) = (plural(len), plural(count));
         let guard = match usize::try_from(*offset) {
             Err(_) => " (a guard byte before the data)",
             Ok(offset) if offset >= *len => " (a guard byte after the data)",
@@ -121,8 +122,8 @@ impl fmt::Display for Mismatch {
         };
         write!(
             f,
-            "{copy}, {len} bytes: {count} wrong byte{plural}, first at offset {offset}{guard}: \
-             expected {expected:#04x}, found {found:#04x}"
+            "{copy}, {len} byte{bytes}: {count} wrong byte{wrong_bytes}, \
+             first at offset {offset}{guard}: expected {expected:#04x}, found {found:#04x}"
         )
     }
 }
