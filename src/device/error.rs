@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::admission::unchecked;
 use crate::{Refusal, os};
 
 /// Why a device, a pinned buffer or a copy could not be had.
@@ -69,7 +70,8 @@ impl Error {
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        Self(Box::new(Cause::Refusal(refusal)))
+        // The bound that was hit may have no room for the box either.
+        Self(unchecked(|| Box::new(Cause::Refusal(refusal))))
     }
 }
 

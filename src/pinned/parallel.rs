@@ -6,8 +6,8 @@ use std::thread;
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
+use crate::admission::unchecked;
 use crate::device::pages::HUGE_PAGE;
-use crate::ledger::context::unscoped;
 
 /// The unit of work: one huge page, so that no two threads fault in the same one.
 pub(crate) const CHUNK: usize = HUGE_PAGE;
@@ -31,8 +31,8 @@ pub(crate) fn for_each<C>(
     let chunks = Mutex::new(chunks);
     let next = || chunks.lock().next();
     // What threads and locks set up on first use is no test's leak.
-    let drain = || unscoped(|| std::iter::from_fn(next).for_each(&work));
-    unscoped(|| {
+    let drain = || unchecked(|| std::iter::from_fn(next).for_each(&work));
+    unchecked(|| {
         thread::scope(|scope| {
             for _ in 1..threads.min(*CORES) {
                 // If a thread cannot start, the others do its share.

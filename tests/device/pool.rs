@@ -116,6 +116,23 @@ fn exactly_the_limit_is_admitted() {
 }
 
 #[test]
+fn the_pool_and_its_errors_need_no_room_under_a_limit() {
+    let child = Child::new().env("HOSTALLOC_LIMIT", "16MiB");
+    child.env("HOSTALLOC_THRESHOLD", "0").pass(|| {
+        let full_scope = Scope::builder("full").limit(0).build();
+        assert!(full_scope.run(|| PinnedBuffer::<u8>::zeroed(1).is_err()));
+
+        let rest = hostalloc::reserve(16 * MIB - bytes_in_use() - 64).unwrap();
+        let both = (
+            PinnedBuffer::<u8>::zeroed(64),
+            PinnedBuffer::<u8>::zeroed(1),
+        );
+        drop(rest);
+        assert!(matches!(both, (Ok(_), Err(_))), "{both:?}");
+    });
+}
+
+#[test]
 fn more_than_the_machine_has_is_refused() {
     let error = PinnedBuffer::<u8>::zeroed(1 << 50).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Refused);

@@ -10,10 +10,10 @@ use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 
+use crate::admission::unchecked;
 use crate::device::driver::{Driver, Handle, Peer, Registration, Span};
 use crate::device::pages::Pages;
 use crate::device::{Error, ErrorKind};
-use crate::ledger::context::unscoped;
 use crate::{Reservation, reserve};
 
 const DEVICE_COUNT: usize = 8;
@@ -131,7 +131,7 @@ impl Driver for Host {
         let (commands, received) = mpsc::channel();
         let thread = thread::Builder::new()
             .name("hostalloc stream".into())
-            .spawn(|| unscoped(|| serve(received)))
+            .spawn(|| unchecked(|| serve(received)))
             .map_err(|cause| Error::system("start a stream's thread", cause))?;
         Ok(Handle(
             Box::into_raw(Box::new(Stream { commands, thread })).cast(),
