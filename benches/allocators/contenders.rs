@@ -64,16 +64,18 @@ impl Contender {
     pub fn measure(self, job: Job, operations: usize) -> f64 {
         match self {
             Self::System => job.run(self, &System, operations),
-            Self::Cap => job.run(self, &CAP, operations),
-            Self::OneMutex => job.run(self, &ONE_MUTEX, operations),
-            Self::Ours => job.run(self, &OURS, operations),
+            Self::Cap => job.run(self, &Fixed(|| &CAP), operations),
+            Self::OneMutex => job.run(self, &Fixed(|| &ONE_MUTEX), operations),
+            Self::Ours => job.run(self, &Fixed(|| &OURS), operations),
             Self::Mimalloc => job.run(self, &MiMalloc, operations),
-            Self::OursOverMimalloc => job.run(self, &OURS_OVER_MIMALLOC, operations),
-            Self::OursInScope => Scope::new("bench").run(|| job.run(self, &OURS, operations)),
+            Self::OursOverMimalloc => job.run(self, &Fixed(|| &OURS_OVER_MIMALLOC), operations),
+            Self::OursInScope => {
+                Scope::new("bench").run(|| job.run(self, &Fixed(|| &OURS), operations))
+            }
             Self::OursTracing => Scope::builder("bench")
                 .trace_sites()
                 .build()
-                .run(|| job.run(self, &OURS, operations / TRACING_SHARE)),
+                .run(|| job.run(self, &Fixed(|| &OURS), operations / TRACING_SHARE)),
             Self::Dhat => {
                 let _profiler = dhat::Profiler::builder().testing().build();
                 job.run(self, &dhat::Alloc, operations / TRACING_SHARE)
@@ -87,6 +89,24 @@ impl Contender {
         GLOBAL.0.store(self as u8, Relaxed);
         std::hint::black_box(work)();
         GLOBAL.0.store(Self::System as u8, Relaxed);
+    }
+}
+
+/// An allocator whose address is known at compile time, as a `#[global_allocator]`'s is.
+struct Fixed<F>(F);
+
+// SAFETY: the closures above always give the same allocator.
+unsafe impl<A: GlobalAlloc + 'static, F: Fn() -> &'static A> GlobalAlloc for Fixed<F> {
+    #[inline(always)]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.0().alloc(layout) }
+    }
+
+    #[inline(always)]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: likewise.
+        unsafe { self.0().dealloc(block, layout) }
     }
 }
 

@@ -16,8 +16,8 @@ mod workloads;
 #[path = "../../tests/support/subjects.rs"]
 mod subjects;
 
-use std::env;
 use std::process::{Command, ExitCode};
+use std::{env, thread};
 
 use contenders::Contender;
 use workloads::{WORKLOADS, Workload};
@@ -135,7 +135,14 @@ fn take_sample(arguments: &[String]) {
     let operations = arguments
         .get(2)
         .map_or(workload.operations, |count| count.parse().unwrap());
-    println!("{}", contender.measure(workload.job, operations));
+    let measure = || contender.measure(workload.job, operations);
+    // libtest runs each test on a thread of its own, where glibc's malloc takes locks.
+    let figure = if workload.on_main_thread {
+        measure()
+    } else {
+        thread::scope(|scope| scope.spawn(measure).join().unwrap())
+    };
+    println!("{figure}");
 }
 
 fn main() -> ExitCode {
@@ -163,7 +170,7 @@ fn main() -> ExitCode {
         |name: &str| is_bench && (names.is_empty() || names.iter().any(|wanted| wanted == name));
 
     let fits = |workload: &&Workload| {
-        workload.job.threads() <= std::thread::available_parallelism().map_or(1, usize::from)
+        workload.job.threads() <= thread::available_parallelism().map_or(1, usize::from)
     };
     let wanted = WORKLOADS
         .iter()

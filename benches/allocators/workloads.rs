@@ -17,6 +17,7 @@ pub struct Workload {
     pub job: Job,
     pub operations: usize,
     pub contenders: &'static [Contender],
+    pub on_main_thread: bool,
 }
 
 const fn timed(
@@ -33,6 +34,7 @@ const fn timed(
         job,
         operations,
         contenders,
+        on_main_thread: false,
     }
 }
 
@@ -41,7 +43,7 @@ const MIXED: RangeInclusive<usize> = 16..=512;
 const USUAL: &[Contender] = &[System, Cap, OneMutex, Ours];
 const PAIRS: usize = 3 * MILLION;
 
-pub static WORKLOADS: [Workload; 13] = [
+pub static WORKLOADS: [Workload; 14] = [
     timed(
         "pair",
         "Allocate and free, 1 thread",
@@ -112,6 +114,16 @@ pub static WORKLOADS: [Workload; 13] = [
         MILLION,
         &[System, Cap, Ours],
     ),
+    Workload {
+        on_main_thread: true,
+        ..timed(
+            "large-main",
+            "The same in a single-threaded program",
+            Job::LargePairs,
+            MILLION,
+            &[System, Cap, Ours],
+        )
+    },
     Workload {
         unit: "ms",
         ..timed(

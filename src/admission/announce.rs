@@ -24,7 +24,7 @@ thread_local! {
 pub fn announce(refusal: &Refusal) {
     totals::REFUSALS.fetch_add(1, Relaxed);
     if refusal.kind() != RefusalKind::Injected && RETURNED.with(|cap| cap.allows("refusals")) {
-        os::say(format_args!("{refusal}{Circumstances}"));
+        os::say(format_args!("{refusal}{}", Circumstances(refusal.kind())));
     }
 }
 
@@ -36,7 +36,7 @@ pub fn announce_null(refusal: Refusal, block_bytes: usize) {
     }
     totals::REFUSALS.fetch_add(1, Relaxed);
     if NULLS.with(|cap| cap.allows("refusals")) {
-        os::say(format_args!("{refusal}{Circumstances}"));
+        os::say(format_args!("{refusal}{}", Circumstances(refusal.kind())));
     }
     if let Some(observe) = NULL_OBSERVER.get() {
         observe(&refusal, block_bytes);
@@ -49,7 +49,7 @@ pub fn observe_nulls(observe: fn(&Refusal, usize)) {
     NULL_OBSERVER.get_or_init(|| observe);
 }
 
-struct Circumstances;
+struct Circumstances(RefusalKind);
 
 impl fmt::Display for Circumstances {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -57,6 +57,10 @@ impl fmt::Display for Circumstances {
         let mut outermost = innermost;
         while outermost.parent() != OwnerId::NONE {
             outermost = outermost.parent();
+        }
+        // A scope's own limit has named it already.
+        if self.0 == RefusalKind::ScopeLimit && innermost == outermost {
+            return Ok(());
         }
         let hold = access::hold();
 
@@ -69,6 +73,9 @@ impl fmt::Display for Circumstances {
             .filter(|_| innermost != outermost && !innermost.is_excused())
         {
             write!(f, ", scope `{name}`")?;
+        }
+        if matches!(self.0, RefusalKind::ScopeLimit | RefusalKind::Injected) {
+            return Ok(());
         }
         let mut lead = "; most is held by";
         for (bytes, name) in registry::largest::<HOLDERS_NAMED>(&hold)

@@ -4,6 +4,7 @@
 use std::cell::Cell;
 
 use super::Refusal;
+use crate::ledger::shortcut;
 
 thread_local! {
     static ACTIVE: Cell<bool> = const { Cell::new(false) };
@@ -14,6 +15,7 @@ thread_local! {
 /// refusal unless the allocator was ours.
 pub fn attempt<T>(allocate: impl FnOnce() -> Option<T>) -> Result<T, Option<Refusal>> {
     ACTIVE.set(true);
+    shortcut::close();
     // The optimiser may otherwise assume that allocating neither reads nor writes our state.
     let allocated = std::hint::black_box(std::hint::black_box(allocate)());
     ACTIVE.set(false);

@@ -52,7 +52,7 @@ pub struct Grant {
 }
 
 impl Grant {
-    #[inline]
+    #[inline(always)]
     pub fn new(request: Request) -> Result<Self, Refusal> {
         let Request {
             bytes,
@@ -102,7 +102,7 @@ impl Grant {
     }
 
     /// From here on the bytes are the caller's to [`release`].
-    #[inline]
+    #[inline(always)]
     pub fn commit(self) {
         if self.in_total {
             totals::note_peak()
@@ -131,7 +131,7 @@ impl Drop for Grant {
 }
 
 /// Uncounts bytes that were committed.
-#[inline]
+#[inline(always)]
 pub fn release(bytes: usize, owner: OwnerId) {
     totals::subtract(bytes);
     owner.uncharge(bytes);
@@ -197,7 +197,7 @@ fn fit_scope(bytes: usize, owner: OwnerId) -> Result<(), OverLimit> {
 }
 
 /// `fit` holds the bytes against a ceiling, and gives the bytes in use if they do not fit.
-#[inline]
+#[inline(always)]
 fn fit_process(
     bytes: usize,
     scrutiny: Scrutiny,

@@ -15,7 +15,7 @@ pub(crate) use announce::announce_null;
 pub use announce::observe_nulls;
 pub use charge::{Charge, Purpose};
 pub use grant::{Grant, Request, Scrutiny, available, check, release};
-pub use policy::{is_routine, limit, resolve, start, unchecked};
+pub use policy::{limit, offer_shortcut, resolve, start, unchecked};
 pub use refusal::{Refusal, RefusalKind};
 #[cfg(feature = "macros")]
 pub use {policy::checked, refusal::Shortage};

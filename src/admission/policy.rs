@@ -2,10 +2,9 @@
 
 use std::cell::Cell;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::fallible;
-use crate::ledger::{OwnerId, access, context, map, totals};
+use crate::ledger::{access, context, map, totals};
 use crate::os::memory::{self, Measure};
 use crate::os::{Bytes, WarnOnce};
 use crate::settings::{self, Amount};
@@ -21,23 +20,22 @@ pub struct Policy {
     pub measure: Option<Measure>,
     /// The allocator checks only larger blocks.
     pub threshold: usize,
+    /// They are neither checked nor filled.
+    small_blocks_are_routine: bool,
 }
 
 static POLICY: OnceLock<Policy> = OnceLock::new();
-
-/// Smaller blocks need no check and no fill. Zero until the settings are read.
-static ROUTINE_BELOW: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     static IS_OWN_WORK: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether a block of `size` bytes needs nothing but its record.
+/// Lets this thread's next small blocks take a fast path, if nothing stands in the way.
 #[inline]
-pub fn is_routine(size: usize) -> bool {
-    size < ROUTINE_BELOW.load(Relaxed)
-        && context::current() == OwnerId::NONE
-        && !fallible::is_active()
+pub fn offer_shortcut() {
+    if get().small_blocks_are_routine && !fallible::is_active() {
+        context::open_shortcut();
+    }
 }
 
 #[inline]
@@ -104,6 +102,7 @@ fn first_use() -> &'static Policy {
         limit: None,
         measure: None,
         threshold: usize::MAX,
+        small_blocks_are_routine: false,
     };
     if is_own_work() {
         &WHILE_STARTING
@@ -132,13 +131,12 @@ fn from_settings() -> Policy {
     if let Some(limit) = limit {
         totals::set_alarm(limit.bytes, warn_of_unchecked_growth);
     }
-    if settings.fill.is_none() {
-        ROUTINE_BELOW.store(threshold.saturating_add(1).min(map::SMALL_BELOW), Relaxed);
-    }
+    let fills = settings.fill.is_some() || settings.fill_freed.is_some();
     Policy {
         limit,
         measure,
         threshold,
+        small_blocks_are_routine: !fills && threshold >= map::SMALL_BELOW,
     }
 }
 

@@ -170,15 +170,6 @@ pub unsafe fn resize(
     Ok(moved)
 }
 
-/// Turns a refusal into the null that `GlobalAlloc` has for it.
-#[inline(always)]
-pub(super) fn or_null(block: Result<*mut u8, Refusal>, block_bytes: usize) -> *mut u8 {
-    block.unwrap_or_else(|refusal| {
-        admission::announce_null(refusal, block_bytes);
-        std::ptr::null_mut()
-    })
-}
-
 /// # Safety
 /// `start` is valid for writing `len` bytes.
 #[inline]

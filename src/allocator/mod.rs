@@ -1,16 +1,19 @@
 //! `GlobalAlloc`: admit, allocate, fill, record.
+//!
+//! A request takes the first of three paths that can serve it: *plain* (small, in no scope),
+//! *scoped* (small, in a scope that only counts), or the general one in [`blocks`].
 
 #![allow(unsafe_code)]
 
 pub mod blocks;
 pub mod foreign;
 mod misuse;
+mod paths;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use crate::admission::{self, Grant, Scrutiny};
-use crate::ledger::{OwnerId, map};
-use crate::settings;
+use crate::ledger::map::{SMALL_BELOW, quick};
+use crate::ledger::{OwnerId, shortcut};
 use blocks::Contents;
 
 /// The accounting allocator. It passes each request on to `A`, [`System`] unless you name another.
@@ -51,59 +54,20 @@ impl<A: GlobalAlloc> HostAlloc<A> {
     /// As for [`GlobalAlloc::alloc`].
     #[inline(always)]
     unsafe fn allocate(&self, layout: Layout, contents: Contents) -> *mut u8 {
-        if !admission::is_routine(layout.size()) {
-            // SAFETY: the caller's promise is passed on.
-            return unsafe { self.allocate_with_care(layout, contents) };
-        }
-        // SAFETY: likewise.
-        let block = unsafe { contents.obtain(&self.inner, layout) };
-        if !block.is_null() && map::quick_insert(block.addr(), layout) {
-            return block;
-        }
-        // SAFETY: `block` is what `inner` has just returned for `layout`.
-        unsafe { self.record_routine(block, layout) }
-    }
-
-    /// # Safety
-    /// As for [`GlobalAlloc::alloc`].
-    #[inline(never)]
-    unsafe fn allocate_with_care(&self, layout: Layout, contents: Contents) -> *mut u8 {
-        // SAFETY: the caller's promise is passed on.
-        let block = unsafe {
-            blocks::allocate(
-                &self.inner,
-                layout,
-                contents,
-                Scrutiny::for_block(layout.size()),
-            )
-        };
-        blocks::or_null(block, layout.size())
-    }
-
-    /// # Safety
-    /// `block` is what `inner` has just returned for `layout`.
-    #[cold]
-    #[inline(never)]
-    unsafe fn record_routine(&self, block: *mut u8, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promise is passed on.
-        let block = unsafe {
-            blocks::record(
-                &self.inner,
-                block,
-                layout,
-                Grant::unchecked(layout.size(), OwnerId::NONE),
-            )
-        };
-        blocks::or_null(block, layout.size())
-    }
-
-    /// # Safety
-    /// As for [`GlobalAlloc::dealloc`], though a wrong `block` or `layout` is caught.
-    #[inline(never)]
-    unsafe fn free_with_care(&self, block: *mut u8, layout: Layout) {
-        if let Some(record) = misuse::take_record("free", block, layout) {
-            // SAFETY: the record shows that `block` is live, and gives its true layout.
-            unsafe { blocks::free(&self.inner, block, record) };
+        let is_small = layout.size() < SMALL_BELOW;
+        // SAFETY: the caller's promise is passed on, and `block` is fresh from `inner`.
+        unsafe {
+            if is_small && let Some(lane) = shortcut::plain() {
+                let block = contents.obtain(&self.inner, layout);
+                if !block.is_null() && quick::insert_plain(lane, block.addr(), layout) {
+                    return block;
+                }
+                paths::record(&self.inner, block, layout, OwnerId::NONE)
+            } else if is_small {
+                paths::allocate_small(&self.inner, layout, contents)
+            } else {
+                paths::allocate(&self.inner, layout, contents)
+            }
         }
     }
 }
@@ -125,33 +89,24 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for HostAlloc<A> {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if settings::get().fill_freed.is_none() && map::quick_remove(block.addr(), layout) {
-            // SAFETY: the map held `block` with exactly this layout.
-            unsafe { self.inner.dealloc(block, layout) }
-        } else {
-            // SAFETY: the caller's promise is passed on.
-            unsafe { self.free_with_care(block, layout) }
+        // SAFETY: `inner` gets only a block that the map held with exactly this layout. Otherwise
+        // the caller's promise is passed on.
+        unsafe {
+            if layout.size() >= SMALL_BELOW {
+                paths::free(&self.inner, block, layout)
+            } else if shortcut::plain()
+                .is_some_and(|lane| quick::remove_plain(lane, block.addr(), layout))
+            {
+                self.inner.dealloc(block, layout)
+            } else {
+                paths::free_small(&self.inner, block, layout)
+            }
         }
     }
 
-    #[inline(never)]
+    #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        if let Err(refusal) = blocks::prepare_resize(new_size.saturating_sub(layout.size())) {
-            return blocks::or_null(Err(refusal), new_size);
-        }
-        let Some(record) = misuse::take_record("realloc", block, layout) else {
-            return std::ptr::null_mut();
-        };
-        // SAFETY: the record shows that `block` is live, and the caller that `new_size` is not zero.
-        let resized = unsafe {
-            blocks::resize(
-                &self.inner,
-                block,
-                record,
-                new_size,
-                Scrutiny::for_block(new_size),
-            )
-        };
-        blocks::or_null(resized, new_size)
+        // SAFETY: the caller's promise is passed on.
+        unsafe { paths::resize(&self.inner, block, layout, new_size) }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use super::lanes::{Access, Frozen, Hold};
 use super::lanes::{Lane, Lanes};
+use super::shortcut::{self, OwnLane};
 use crate::os::sync::{enable_light_fences, wait_for};
 use crate::os::thread::{self, ExitHook};
 
@@ -16,10 +17,22 @@ thread_local! {
     static SHARED: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// Holds this thread's private lane if that takes no waiting.
 #[inline]
-pub fn try_hold() -> Option<Hold<'static>> {
-    LANES.try_hold_private(PRIVATE.get()?)
+pub fn own_lane() -> Option<OwnLane> {
+    PRIVATE.get().map(OwnLane::new)
+}
+
+impl OwnLane {
+    /// Holds the lane if that takes no waiting.
+    #[inline]
+    pub(super) fn try_hold(self) -> Option<Hold<'static>> {
+        LANES.try_hold_private(self.0)
+    }
+}
+
+#[inline]
+pub(super) fn try_hold() -> Option<Hold<'static>> {
+    own_lane()?.try_hold()
 }
 
 /// Holds this thread's lane. Holds do not nest.
@@ -53,10 +66,11 @@ fn wait_for_lane() -> Hold<'static> {
             use_shared_lane();
         }
     }
-    wait_for(|| {
-        SHARED
-            .get()
-            .map_or_else(try_hold, |index| LANES.try_hold_shared(index))
+    wait_for(|| match SHARED.get() {
+        // An attempt raises the lane's flag for a moment, which would keep the freezer waiting.
+        _ if LANES.is_frozen() => None,
+        Some(index) => LANES.try_hold_shared(index),
+        None => try_hold(),
     })
 }
 
@@ -79,6 +93,7 @@ fn use_shared_lane() {
 
 extern "C" fn on_thread_exit(_: *mut std::ffi::c_void) {
     // Other destructors may still allocate and free.
+    shortcut::close();
     use_shared_lane();
     if let Some(lane) = PRIVATE.take() {
         lane.unclaim();

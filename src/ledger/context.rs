@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::OwnerId;
+use super::{OwnerId, access, shortcut};
 
 /// In place of an owner: the thread has entered no scope.
 const NOT_ENTERED: OwnerId = OwnerId(u32::MAX);
@@ -14,6 +14,13 @@ static PROCESS_OWNER: AtomicU32 = AtomicU32::new(OwnerId::NONE.0);
 thread_local! {
     static ENTERED: Cell<OwnerId> = const { Cell::new(NOT_ENTERED) };
     static STACK_BASE: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+/// The caller has found that small blocks need no check and no fill.
+pub fn open_shortcut() {
+    if let Some(lane) = access::own_lane() {
+        shortcut::open(lane, current());
+    }
 }
 
 /// The scope that this thread is in.
@@ -57,6 +64,7 @@ pub fn enter<R>(owner: OwnerId, work: impl FnOnce() -> R) -> R {
         fn drop(&mut self) {
             ENTERED.set(self.0);
             STACK_BASE.set(self.1);
+            shortcut::close();
         }
     }
 
@@ -68,6 +76,7 @@ pub fn enter<R>(owner: OwnerId, work: impl FnOnce() -> R) -> R {
 
     let outer = Restore(ENTERED.replace(owner), STACK_BASE.get());
     STACK_BASE.set((&raw const outer).addr());
+    shortcut::close();
     call(work)
 }
 
@@ -76,7 +85,7 @@ pub fn unscoped<R>(work: impl FnOnce() -> R) -> R {
     enter(OwnerId::NONE, work)
 }
 
-/// Charges every thread that has entered no scope to `owner`, for the rest of the process.
+/// Charges threads that start from now on to `owner`, for the rest of the process.
 #[cfg(feature = "macros")]
 pub fn set_process_owner(owner: super::registry::Handle) {
     PROCESS_OWNER.store(owner.id().0, Ordering::Release);

@@ -108,6 +108,10 @@ impl Lanes {
         (!self.frozen.load(SeqCst)).then_some(hold)
     }
 
+    pub fn is_frozen(&self) -> bool {
+        self.frozen.load(Relaxed)
+    }
+
     /// Waits until no lane is held, and keeps it so. The caller must not hold one.
     pub fn freeze(&self) -> Frozen<'_> {
         wait_until(|| !self.frozen.load(Relaxed) && !self.frozen.swap(true, SeqCst));

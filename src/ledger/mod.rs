@@ -10,6 +10,7 @@ pub mod map;
 pub mod owner;
 mod record;
 pub mod registry;
+pub mod shortcut;
 #[cfg(feature = "macros")]
 pub mod sites;
 mod tally;

@@ -38,6 +38,7 @@ pub struct Owner {
     peak: AtomicUsize,
     peak_heap: AtomicUsize,
     pinned: AtomicUsize,
+    id: AtomicU32,
     parent: AtomicU32,
     /// It or an ancestor has a rule that each request must pass through.
     watched: AtomicBool,
@@ -60,6 +61,23 @@ pub struct Owner {
 // SAFETY: every field is an atomic integer or boolean, for which zero is valid.
 #[allow(unsafe_code)]
 unsafe impl bytemuck::Zeroable for Owner {}
+
+/// An owner that only counts, looked up once.
+#[derive(Clone, Copy)]
+pub struct Unwatched(&'static Owner);
+
+impl Unwatched {
+    #[inline]
+    pub fn id(self) -> OwnerId {
+        OwnerId(self.0.id.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn charge(self, bytes: usize) {
+        self.0.add(bytes);
+        OwnerId(self.0.parent.load(Relaxed)).charge(bytes);
+    }
+}
 
 /// A snapshot of an owner.
 #[derive(Clone, Copy, Debug, Default)]
@@ -121,6 +139,7 @@ impl OwnerId {
             || rules.traces_sites
             || rules.counts_allocations;
         let (nth, from_bytes) = rules.refuse_nth.unwrap_or((0, usize::MAX));
+        owner.id.store(self.0, Relaxed);
         owner.parent.store(parent.0, Relaxed);
         owner
             .watched
@@ -158,6 +177,10 @@ impl OwnerId {
     #[inline]
     pub fn is_watched(self) -> bool {
         self.get().is_some_and(|owner| owner.watched.load(Relaxed))
+    }
+
+    pub fn unwatched(self) -> Option<Unwatched> {
+        self.get().filter(|_| !self.is_watched()).map(Unwatched)
     }
 
     #[inline]
@@ -259,9 +282,7 @@ impl OwnerId {
     /// Charges `bytes` that were obtained, whatever the limits.
     #[inline]
     pub fn charge(self, bytes: usize) {
-        self.lineage().for_each(|(_, owner)| {
-            owner.raise_peaks(owner.bytes.fetch_add(bytes, Relaxed) + bytes)
-        });
+        self.lineage().for_each(|(_, owner)| owner.add(bytes));
     }
 
     /// After this the id may be reused, unless the caller has a handle or other bytes of its.
@@ -303,12 +324,20 @@ impl Owner {
     }
 
     #[inline]
+    fn add(&self, bytes: usize) {
+        self.raise_peaks(self.bytes.fetch_add(bytes, Relaxed) + bytes);
+    }
+
+    #[inline]
     fn raise_peaks(&self, in_use: usize) {
-        raise(&self.peak, in_use);
-        raise(
-            &self.peak_heap,
-            in_use.saturating_sub(self.pinned.load(Relaxed)),
-        );
+        // The heap's peak is the lower of the two.
+        if in_use > self.peak_heap.load(Relaxed) {
+            raise(&self.peak, in_use);
+            raise(
+                &self.peak_heap,
+                in_use.saturating_sub(self.pinned.load(Relaxed)),
+            );
+        }
     }
 }
 

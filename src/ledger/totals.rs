@@ -92,19 +92,26 @@ pub fn note_peak() {
 
 #[inline]
 fn raise_peaks(in_use: i64) {
-    for (peak, now) in [(&PEAK, in_use), (&PEAK_HEAP, in_use - PINNED.load(Relaxed))] {
-        if now > peak.load(Relaxed) {
-            peak.fetch_max(now, Relaxed);
-        }
+    // The heap's peak is the lower of the two.
+    if in_use > PEAK_HEAP.load(Relaxed) {
+        raise(&PEAK, in_use);
+        raise(&PEAK_HEAP, in_use - PINNED.load(Relaxed));
+    }
+}
+
+#[inline]
+fn raise(peak: &AtomicI64, now: i64) {
+    if now > peak.load(Relaxed) {
+        peak.fetch_max(now, Relaxed);
     }
 }
 
 /// Marks bytes that are already counted as pinned.
 pub fn add_pinned(bytes: usize) {
-    let now = PINNED.fetch_add(signed(bytes), Relaxed) + signed(bytes);
-    if now > PEAK_PINNED.load(Relaxed) {
-        PEAK_PINNED.fetch_max(now, Relaxed);
-    }
+    raise(
+        &PEAK_PINNED,
+        PINNED.fetch_add(signed(bytes), Relaxed) + signed(bytes),
+    );
 }
 
 pub fn subtract_pinned(bytes: usize) {

@@ -3,24 +3,22 @@
 //! A record must be taken out *before* its block is freed or reallocated, because another thread
 //! may be given the address at once.
 
-mod by_address;
 mod plane;
+pub mod quick;
 mod sparse;
 mod table;
 mod trim;
 
-use std::alloc::Layout;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-pub use by_address::{quick_insert_if_unknown, quick_uncount};
-pub use plane::LARGE_GRANULE as SMALL_BELOW;
+pub use plane::SMALL_BELOW;
 use plane::{LARGE_GRANULE, Large, Owned, Plain, Plane, SMALL_GRANULE};
+pub use quick::{insert_if_unknown as quick_insert_if_unknown, uncount as quick_uncount};
 #[cfg(feature = "macros")]
 pub(super) use table::hash;
 
 use super::access::{self, Access, Frozen};
-use super::tally::LANE_SLACK;
-use super::{OwnerId, Record, SiteId};
+use super::{OwnerId, Record};
 use crate::os;
 
 static PLAIN: Plane<Plain, SMALL_GRANULE, 2> = Plane::new();
@@ -31,62 +29,6 @@ static LARGE: Plane<Large, LARGE_GRANULE, 1> = Plane::new();
 #[derive(Debug)]
 pub struct MapFull;
 
-/// Records a small block that no scope owns, and counts its bytes.
-///
-/// This is the common case, so it calls nothing and waits for nothing. If anything more is needed
-/// it changes nothing and returns false.
-#[inline]
-pub fn quick_insert(address: usize, layout: Layout) -> bool {
-    insert_plain_if(|_| true, address, layout)
-}
-
-#[inline(always)]
-fn insert_plain_if(condition: impl Fn(&Access) -> bool, address: usize, layout: Layout) -> bool {
-    let Some(hold) = access::try_hold() else {
-        return false;
-    };
-    let lane = hold.lane();
-    let unpublished = lane.unpublished.load(Relaxed) + layout.size() as i64;
-    let done = unpublished < LANE_SLACK
-        && condition(&hold)
-        && PLAIN.insert_in_place(&hold, &plain(address, layout));
-    if done {
-        lane.unpublished.store(unpublished, Relaxed);
-        increment(&lane.allocations);
-    }
-    done
-}
-
-/// The reverse of [`quick_insert`], on the same terms.
-#[inline]
-pub fn quick_remove(address: usize, layout: Layout) -> bool {
-    let Some(hold) = access::try_hold() else {
-        return false;
-    };
-    let lane = hold.lane();
-    let unpublished = lane.unpublished.load(Relaxed) - layout.size() as i64;
-    let frees = lane.frees.load(Relaxed) + 1;
-    let done = unpublished > -LANE_SLACK
-        && frees < lane.next_review.load(Relaxed)
-        && PLAIN.take_exactly(&hold, &plain(address, layout));
-    if done {
-        lane.unpublished.store(unpublished, Relaxed);
-        lane.frees.store(frees, Relaxed);
-    }
-    done
-}
-
-#[inline]
-fn plain(address: usize, layout: Layout) -> Record {
-    Record {
-        address,
-        size: layout.size(),
-        align: layout.align(),
-        owner: OwnerId::NONE,
-        site: SiteId::NONE,
-    }
-}
-
 /// Only the lane's holder writes its counters, so this needs no read-modify-write.
 #[inline]
 fn increment(counter: &AtomicU64) -> u64 {
@@ -96,7 +38,7 @@ fn increment(counter: &AtomicU64) -> u64 {
 }
 
 /// Stores a record. The caller counts its bytes.
-#[inline]
+#[inline(always)]
 pub fn insert(record: Record) -> Result<(), MapFull> {
     let hold = access::hold();
     let in_plane = match record {
@@ -146,21 +88,18 @@ pub fn insert_reserved(record: Record) {
 
 /// Removes the record at `address`, whatever its size. `likely_size` only says where to look
 /// first. The caller uncounts its bytes.
-#[inline]
+#[inline(always)]
 pub fn take(address: usize, likely_size: usize) -> Option<Record> {
     let hold = access::hold();
-    let small = || {
-        OWNED
-            .take(&hold, address)
-            .or_else(|| PLAIN.take(&hold, address))
-    };
-    let large = || LARGE.take(&hold, address);
-    let in_plane = if likely_size < SMALL_BELOW {
-        small().or_else(large)
+    let likely = if likely_size < SMALL_BELOW {
+        PLAIN.take(&hold, address)
     } else {
-        large().or_else(small)
+        LARGE.take(&hold, address)
     };
-    let record = in_plane.or_else(|| table::take(&hold, address))?;
+    let record = match likely {
+        Some(record) => record,
+        None => take_from_anywhere(&hold, address)?,
+    };
 
     let lane = hold.lane();
     if increment(&lane.frees) >= lane.next_review.load(Relaxed) {
@@ -168,6 +107,15 @@ pub fn take(address: usize, likely_size: usize) -> Option<Record> {
         trim::review();
     }
     Some(record)
+}
+
+#[inline(never)]
+fn take_from_anywhere(access: &Access, address: usize) -> Option<Record> {
+    OWNED
+        .take(access, address)
+        .or_else(|| PLAIN.take(access, address))
+        .or_else(|| LARGE.take(access, address))
+        .or_else(|| table::take(access, address))
 }
 
 /// Visits every record. `visit` must not allocate.

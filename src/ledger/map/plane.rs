@@ -12,8 +12,9 @@ use crate::ledger::{OwnerId, Record, SiteId};
 pub const ADDRESS_STEP: usize = 8;
 /// What `malloc` aligns to.
 pub const SMALL_GRANULE: usize = 16;
-/// Blocks under this size are small. Larger ones cannot share a granule of this size.
 pub const LARGE_GRANULE: usize = 1024;
+/// Blocks under this size are small. No two others can start in one large granule.
+pub const SMALL_BELOW: usize = LARGE_GRANULE - 1;
 
 /// Some bits of a word.
 #[derive(Clone, Copy)]
@@ -34,30 +35,36 @@ impl Field {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn largest(self) -> u64 {
         (1 << self.bits) - 1
     }
 
-    #[inline]
+    #[inline(always)]
     fn pack(self, value: u64) -> Option<u64> {
         (value <= self.largest()).then_some(value << self.shift)
     }
 
-    #[inline]
+    #[inline(always)]
     fn unpack(self, word: u64) -> u64 {
         (word >> self.shift) & self.largest()
+    }
+
+    #[inline(always)]
+    fn clear(self, word: u64) -> u64 {
+        word & !(self.largest() << self.shift)
     }
 }
 
 /// How a plane divides its word.
 pub trait Format {
     type Slot: Slot;
-    /// One more than the alignment's logarithm, so that no record packs to zero.
+    /// The alignment's logarithm.
     const ALIGN: Field;
     const OWNER: Field;
     /// From the start of the granule, in [`ADDRESS_STEP`]s.
     const OFFSET: Field;
+    /// One more than the size, so that no record packs to zero.
     const SIZE: Field;
 }
 
@@ -110,7 +117,7 @@ impl<F: Format, const GRANULE: usize, const SIDES: usize> Plane<F, GRANULE, SIDE
     }
 
     /// Stores `record`, unless it does not pack, its slot is taken, or the plane cannot grow.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&self, access: &Access, record: &Record) -> bool {
         Self::store(record, || {
             self.side(record.address)
@@ -119,20 +126,20 @@ impl<F: Format, const GRANULE: usize, const SIDES: usize> Plane<F, GRANULE, SIDE
     }
 
     /// As `insert`, but never grows, and so calls nothing.
-    #[inline]
+    #[inline(always)]
     pub fn insert_in_place(&self, access: &Access, record: &Record) -> bool {
         Self::store(record, || self.slot(access, record.address))
     }
 
     /// Whether the slot that `address` picks holds no record.
-    #[inline]
+    #[inline(always)]
     pub fn is_vacant(&self, access: &Access, address: usize) -> bool {
         self.slot(access, address)
             .is_none_or(|slot| slot.get() == 0)
     }
 
     /// Removes the record at `address`.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self, access: &Access, address: usize) -> Option<Record> {
         let slot = self.slot(access, address)?;
         let record = Self::unpack(
@@ -145,14 +152,16 @@ impl<F: Format, const GRANULE: usize, const SIDES: usize> Plane<F, GRANULE, SIDE
             .inspect(|_| slot.set(0))
     }
 
-    /// Removes `record` if it is there exactly as given.
-    #[inline]
-    pub fn take_exactly(&self, access: &Access, record: &Record) -> bool {
-        let found = Self::pack(record).and_then(|word| {
-            self.slot(access, record.address)
-                .filter(|slot| slot.get() == word)
-        });
-        found.map(|slot| slot.set(0)).is_some()
+    /// Removes the record that differs from the ownerless `record` only in its owner, and gives that.
+    #[inline(always)]
+    pub fn take_any_owner(&self, access: &Access, record: &Record) -> Option<OwnerId> {
+        let slot = self.slot(access, record.address)?;
+        let word = slot.get();
+        if F::OWNER.clear(word) != Self::pack(record)? {
+            return None;
+        }
+        slot.set(0);
+        Some(OwnerId(F::OWNER.unpack(word) as u32))
     }
 
     pub fn for_each(&self, access: &Access, mut visit: impl FnMut(Record)) {
@@ -169,22 +178,22 @@ impl<F: Format, const GRANULE: usize, const SIDES: usize> Plane<F, GRANULE, SIDE
         self.0.iter().for_each(|side| side.trim(frozen));
     }
 
-    #[inline]
+    #[inline(always)]
     fn side_index(address: usize) -> usize {
         address / ADDRESS_STEP % SIDES
     }
 
-    #[inline]
+    #[inline(always)]
     fn side(&self, address: usize) -> &Sparse<F::Slot, GRANULE> {
         &self.0[Self::side_index(address)]
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot<'a>(&'a self, access: &'a Access, address: usize) -> Option<&'a F::Slot> {
         self.side(address).get(access, address)
     }
 
-    #[inline]
+    #[inline(always)]
     fn store<'a>(record: &Record, slot: impl FnOnce() -> Option<&'a F::Slot>) -> bool {
         let Some(word) = Self::pack(record) else {
             return false;
@@ -195,27 +204,27 @@ impl<F: Format, const GRANULE: usize, const SIDES: usize> Plane<F, GRANULE, SIDE
             .is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     fn pack(record: &Record) -> Option<u64> {
         if !record.address.is_multiple_of(ADDRESS_STEP) || record.site != SiteId::NONE {
             return None;
         }
         let offset = record.address % GRANULE / (ADDRESS_STEP * SIDES);
-        let fields = F::ALIGN.pack(u64::from(record.align.trailing_zeros() + 1))?
+        let fields = F::ALIGN.pack(record.align.trailing_zeros().into())?
             | F::OWNER.pack(record.owner.0.into())?
             | F::OFFSET.pack(offset as u64)?
-            | F::SIZE.pack(record.size as u64)?;
+            | F::SIZE.pack((record.size as u64).checked_add(1)?)?;
         Some(fields)
     }
 
-    #[inline]
+    #[inline(always)]
     fn unpack(granule_start: usize, side: usize, word: u64) -> Option<Record> {
-        let align_log = F::ALIGN.unpack(word).checked_sub(1)?;
+        let size = F::SIZE.unpack(word).checked_sub(1)?;
         Some(Record {
             address: granule_start
                 + (F::OFFSET.unpack(word) as usize * SIDES + side) * ADDRESS_STEP,
-            size: F::SIZE.unpack(word) as usize,
-            align: 1 << align_log,
+            size: size as usize,
+            align: 1 << F::ALIGN.unpack(word),
             owner: OwnerId(F::OWNER.unpack(word) as u32),
             site: SiteId::NONE,
         })

@@ -98,6 +98,7 @@ fn relay(pipe: PipeReader, marker: &Marker, preamble: Option<String>, show: fn(&
         let (output, note) = line.split_once(&marker).unwrap_or((&line, ""));
         match &mut heard.preamble {
             Some(preamble) => preamble.push_str(output),
+            None if has_given_up && is_about_a_refusal(output) => {}
             None => show(output),
         }
         match Note::parse(note) {
@@ -117,6 +118,10 @@ fn relay(pipe: PipeReader, marker: &Marker, preamble: Option<String>, show: fn(&
         }
     }
     heard
+}
+
+fn is_about_a_refusal(line: &str) -> bool {
+    line.starts_with("hostalloc: refused ") || failed_allocation(line).is_some()
 }
 
 /// The size in the line that std prints before it aborts.
