@@ -1,5 +1,6 @@
 //! The process on trial. It asks for memory, touches all that it is given, and prints how much.
 
+use std::alloc::{Layout, alloc_zeroed};
 use std::hint::black_box;
 use std::io::Read;
 use std::process::ExitCode;
@@ -26,6 +27,8 @@ pub enum Shape {
     Untouched,
     /// Threads that ask and touch at the same time.
     Racing,
+    /// Two halves, the second asked for while the system's allocator is still zeroing the first.
+    Overlapping,
     /// One vector that grows by `realloc`.
     Growing,
     /// Reservations for mappings, none touched until the last is granted.
@@ -43,6 +46,7 @@ pub fn act(shape: &str, bytes: usize, uncounted: usize) -> ExitCode {
         "Block" => block(bytes),
         "Untouched" => untouched(bytes),
         "Racing" => racing(bytes),
+        "Overlapping" => overlapping(bytes),
         "Growing" => growing(bytes),
         "Reserved" => reserved(bytes),
         _ => panic!("unknown shape {shape}"),
@@ -105,6 +109,23 @@ fn racing(bytes: usize) -> usize {
             .map(|first| threads.spawn(move || race(first)))
             .collect();
         racers.into_iter().map(|racer| racer.join().unwrap()).sum()
+    })
+}
+
+fn overlapping(bytes: usize) -> usize {
+    // `calloc` cannot align, so `System` writes these zeros itself.
+    let half = Layout::from_size_align(bytes / 2, PAGE).unwrap();
+    let obtain = || {
+        // SAFETY: the layout is not empty. The block is kept until the process ends.
+        let block = black_box(unsafe { alloc_zeroed(half) });
+        if block.is_null() { 0 } else { half.size() }
+    };
+    thread::scope(|threads| {
+        let first = threads.spawn(obtain);
+        while hostalloc::bytes_in_use() < half.size() && !first.is_finished() {
+            thread::yield_now();
+        }
+        obtain() + first.join().unwrap()
     })
 }
 

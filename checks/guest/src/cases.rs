@@ -47,7 +47,7 @@ pub struct Case {
     in_container: bool,
 }
 
-const PLAIN: Case = Case {
+pub const PLAIN: Case = Case {
     name: "own limit",
     bound: Bound::Hard(JOB),
     shape: Shape::Block,
@@ -71,7 +71,7 @@ pub const CASES: &[Case] = &[
     Case { name: "untouched blocks", shape: Shape::Untouched, ..PLAIN },
     Case { name: "untouched beside C memory", shape: Shape::Untouched, uncounted: HELD, ..PLAIN },
     Case { name: "racing threads", shape: Shape::Racing, ..PLAIN },
-    Case { name: "racing beside C memory", shape: Shape::Racing, uncounted: HELD, ..PLAIN },
+    Case { name: "overlapping beside C memory", shape: Shape::Overlapping, uncounted: HELD, ..PLAIN },
     Case { name: "growing vector", shape: Shape::Growing, ..PLAIN },
     Case { name: "reservations", shape: Shape::Reserved, ..PLAIN },
     Case { name: "reservations beside C memory", shape: Shape::Reserved, uncounted: HELD, ..PLAIN },

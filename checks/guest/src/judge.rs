@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use crate::MIB;
 use crate::actor::Shape;
-use crate::cases::{Bound, CASES, Case, Stage};
-use crate::cgroup::Version;
+use crate::cases::{Bound, CASES, Case, PLAIN, Stage};
+use crate::cgroup::{JOB, Version};
 use crate::process::{self, Fate};
 
 const MORE_THAN_THE_MACHINE: usize = 1024 * MIB;
@@ -39,6 +39,7 @@ pub fn run(version: Version, only: &str) -> ExitCode {
             report(case.name, &|| judge(case, version));
         }
     }
+    report("test processes with needs", &|| judge_needs(version));
     status
 }
 
@@ -77,4 +78,30 @@ fn judge(case: Case, version: Version) -> Verdict {
         headroom / MIB,
         granted * 100 / headroom,
     ))
+}
+
+/// Runs copies of one of the tests in `tests/hungry.rs` at once, as nextest would.
+fn judge_needs(version: Version) -> Verdict {
+    let trial = |test: &str, copies: usize, check, expected, skips: usize| {
+        let stage = Stage::new(PLAIN, version);
+        let script = format!("seq {copies} | xargs -P {copies} -I % hungry --exact {test} >&2");
+        let mut command = stage.tree.command(JOB, "sh");
+        command.args(["-c", &script]).env("HOSTALLOC_CHECK", check);
+        let ending = process::run(command, &stage.tree);
+        let count = |words| ending.stderr.matches(words).count();
+        let all_ended = expected == Fate::Killed || count("1 passed") == copies;
+        if ending.fate == expected && all_ended && count("SKIPPED") == skips {
+            return Ok(());
+        }
+        Err(format!(
+            "{copies} of {test} were {:?}; wanted {expected:?} with {skips} skips\n{}",
+            ending.fate, ending.stderr
+        ))
+    };
+    trial("undeclared", 4, "off", Fate::Killed, 0)?;
+    trial("declared", 4, "on", Fate::Admitted, 0)?;
+    trial("too_large_undeclared", 1, "off", Fate::Killed, 0)?;
+    trial("too_large", 1, "on", Fate::Admitted, 1)?;
+    trial("four_fifths", 2, "on", Fate::Admitted, 0)?;
+    Ok("undeclared: Killed; declared: take turns; too large: skipped".into())
 }

@@ -51,7 +51,7 @@ pub fn run(mut command: Command, tree: &Tree) -> Ending {
             Fate::Throttled
         }
         Some(0) => Fate::Admitted,
-        Some(status) if status == REFUSED.into() => Fate::Refused,
+        Some(status) if status == i32::from(REFUSED) => Fate::Refused,
         _ => Fate::Crashed,
     };
     let stdout = String::from_utf8_lossy(&output.stdout);

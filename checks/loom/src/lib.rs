@@ -8,7 +8,7 @@ pub mod sync;
 mod tally_models;
 
 #[path = "../../../src/ledger"]
-#[allow(dead_code)]
+#[allow(dead_code, clippy::modulo_one)] // The models have one shared lane.
 mod ledger {
     pub mod lanes;
     pub mod tally;
