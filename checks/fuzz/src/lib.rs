@@ -1,0 +1,77 @@
+//! What the targets share: a folder that stands in for `/`.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::{env, fs, process};
+
+use hostalloc::__private::memory::{Bound, cgroup::Cgroup};
+
+/// How many `..` a path can have and still be inside this process's own folder.
+pub const ROOT_DEPTH: usize = 8;
+
+static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
+    env::temp_dir().join(format!("{}{}", process::id(), "/root".repeat(ROOT_DEPTH)))
+});
+
+pub fn root() -> &'static [u8] {
+    ROOT.as_os_str().as_bytes()
+}
+
+pub fn write(path: impl AsRef<Path>, contents: &[u8]) {
+    let path = ROOT.join(path);
+    fs::write(&path, contents).unwrap_or_else(|_| {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, contents).unwrap();
+    });
+}
+
+/// Cuts an input into `N` files at its `|` bytes.
+pub fn split<const N: usize>(input: &[u8]) -> [&[u8]; N] {
+    let mut parts = input.splitn(N, |&byte| byte == b'|');
+    [(); N].map(|()| parts.next().unwrap_or_default())
+}
+
+/// Reads the cgroups under the root. Gives each bound's free and total bytes.
+pub fn cgroup_bounds() -> Vec<(usize, usize)> {
+    let mut bounds = Vec::new();
+    if let Some(cgroup) = Cgroup::find(root()) {
+        cgroup.for_each_bound(|bound: Bound| {
+            assert!(bound.free <= bound.total);
+            assert!(bound.to_string().starts_with("in cgroup "));
+            bounds.push((bound.free, bound.total));
+        });
+    }
+    bounds
+}
+
+/// A slow and plain reading of a `key value [kB]` file, in which the last line for a key counts.
+pub fn field(file: &[u8], key: &str) -> Option<u64> {
+    let words = lines(file)
+        .map(|line| {
+            line.split_ascii_whitespace()
+                .map(String::from)
+                .collect::<Vec<_>>()
+        })
+        .filter(|words| words.first().is_some_and(|first| first == key))
+        .last()?;
+    let unit = if words.get(2).is_some_and(|unit| unit == "kB") {
+        1024
+    } else {
+        1
+    };
+    Some(words.get(1)?.parse::<u64>().ok()?.saturating_mul(unit))
+}
+
+/// Likewise for a file that holds one number.
+pub fn number(file: &[u8]) -> Option<u64> {
+    lines(file).find_map(|line| line.trim_ascii().parse().ok())
+}
+
+fn lines(file: &[u8]) -> impl Iterator<Item = String> {
+    /// The reader passes over lines that do not fit its buffer.
+    const BUFFER: usize = 4096;
+    file.split(|&byte| byte == b'\n')
+        .filter(|line| line.len() < BUFFER)
+        .map(|line| String::from_utf8_lossy(line).into())
+}
