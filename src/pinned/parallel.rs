@@ -9,10 +9,9 @@ use parking_lot::Mutex;
 use crate::admission::unchecked;
 use crate::device::pages::HUGE_PAGE;
 
-/// The unit of work: one huge page, so that no two threads fault in the same one.
+/// The unit of work: one huge page, so that no two threads fault in the same one. It takes
+/// several times as long as starting a thread.
 pub(crate) const CHUNK: usize = HUGE_PAGE;
-/// Less work than this does not pay for starting a thread.
-const CHUNKS_PER_THREAD: usize = 2;
 /// Memory bandwidth runs out at about this many.
 const MOST_THREADS: usize = 16;
 
@@ -24,7 +23,7 @@ pub(crate) fn for_each<C>(
     static CORES: Lazy<usize> =
         Lazy::new(|| thread::available_parallelism().map_or(1, NonZero::get));
 
-    let threads = (chunks.len() / CHUNKS_PER_THREAD).min(MOST_THREADS);
+    let threads = chunks.len().min(MOST_THREADS);
     if threads <= 1 {
         return chunks.for_each(work);
     }
