@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 const BAD_USAGE: u8 = 2;
 const PROGRESS_STEPS: u64 = 1000;
 
-/// Copy between host memory, devices and files, and check every byte
-///
-/// Exit status: 0 if no test failed, 1 if one did, 2 on bad usage or an absent back end.
 #[derive(clap::Args)]
+#[command(
+    after_help = "Exit status: 0 if no test failed, 1 if one did, 2 on bad usage or an absent back end."
+)]
 pub struct Args {
     /// The tests to run [default: all]
     #[arg(value_name = "TEST", value_parser = test_parser(), ignore_case = true)]
