@@ -46,6 +46,7 @@ impl Child {
     /// Runs `body` in the child, where the result is `None`. A test may call this only once.
     pub fn output(mut self, body: impl FnOnce()) -> Option<Output> {
         if env::var_os(IN_CHILD).is_some() {
+            wait_for_libtest();
             body();
             return None;
         }
@@ -61,6 +62,14 @@ impl Child {
         let output = self.output(body)?;
         assert_passed(&output);
         Some(String::from_utf8_lossy(&output.stderr).into_owned())
+    }
+}
+
+/// libtest's main thread allocates until it settles down to wait, which would upset exact counts.
+fn wait_for_libtest() {
+    let process = procfs::process::Process::myself().unwrap();
+    while process.stat().unwrap().state != 'S' {
+        thread::yield_now();
     }
 }
 
