@@ -105,6 +105,7 @@ fn a_full_device_skips_every_copy_test() {
     cuda_failing("cuMemAlloc_v2:2").pass(|| {
         let mut options = Options::default();
         options.size_bytes = MIB;
+        options.dir = std::env::temp_dir();
         for test in Test::ALL {
             let report = test.run(&options).unwrap();
             assert!(matches!(report.outcome, Outcome::Skipped(_)), "{report}");
