@@ -35,7 +35,7 @@ pub use api::{
 #[cfg(feature = "macros")]
 pub use hostalloc_macros::test;
 #[cfg(feature = "device")]
-pub use pinned::*;
+pub use pinned::{Backend, DeviceGuard, Error, PinnedBuffer, trim_pinned};
 pub use testing::{Leaks, Scope, ScopeBuilder, excuse_leaks, sweep_failures};
 
 /// Shared with the macro, the command and the C interface. Not part of the API.

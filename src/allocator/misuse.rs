@@ -17,8 +17,7 @@ thread_local! {
 #[inline(always)]
 pub fn take_record(operation: &str, block: *mut u8, claimed: Layout) -> Option<Record> {
     let record = map::take(block.addr(), claimed.size());
-    if !record
-        .is_some_and(|record| (record.size, record.align) == (claimed.size(), claimed.align()))
+    if record.is_none_or(|record| (record.size, record.align) != (claimed.size(), claimed.align()))
     {
         report_mismatch(operation, block.addr(), claimed, record);
     }

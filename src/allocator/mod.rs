@@ -75,7 +75,7 @@ impl<A: GlobalAlloc> HostAlloc<A> {
 // SAFETY: every block comes from `inner` with the layout asked for, and goes back to it with that
 // layout. Only fresh and freed bytes are written. Nothing here unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for HostAlloc<A> {
-    #[inline]
+    #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise is passed on.
         unsafe { self.allocate(layout, Contents::Fresh) }
@@ -87,7 +87,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for HostAlloc<A> {
         unsafe { self.allocate(layout, Contents::Zeroed) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: `inner` gets only a block that the map held with exactly this layout. Otherwise
         // the caller's promise is passed on.

@@ -24,11 +24,10 @@ pub unsafe fn allocate_small(
     };
     // SAFETY: likewise.
     let block = unsafe { contents.obtain(inner, layout) };
-    if block.is_null() || !quick::insert_owned(lane, block.addr(), layout, owner.id()) {
+    if block.is_null() || !quick::insert_owned(lane, block.addr(), layout, owner) {
         // SAFETY: `block` is what `inner` has just returned for `layout`.
         return unsafe { record(inner, block, layout, owner.id()) };
     }
-    owner.charge(layout.size());
     block
 }
 
@@ -71,10 +70,9 @@ pub unsafe fn record(
 /// As for [`free`].
 #[inline(never)]
 pub unsafe fn free_small(inner: &impl GlobalAlloc, block: *mut u8, layout: Layout) {
-    if let Some(owner) =
-        shortcut::scoped().and_then(|(lane, _)| quick::remove_owned(lane, block.addr(), layout))
+    if let Some((lane, owner)) = shortcut::scoped()
+        && quick::remove_owned(lane, block.addr(), layout, owner)
     {
-        owner.uncharge(layout.size());
         // SAFETY: the map held `block` with exactly this layout.
         unsafe { inner.dealloc(block, layout) }
     } else {

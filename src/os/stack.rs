@@ -3,7 +3,8 @@
 
 #![allow(unsafe_code)]
 
-const DEEPEST: usize = 48;
+/// Without inlining, std alone can put twenty frames between an allocation and its user.
+const DEEPEST: usize = if cfg!(debug_assertions) { 48 } else { 16 };
 
 /// The innermost frames of a call stack. Unused entries are zero.
 #[derive(Clone, Copy, PartialEq, Eq)]

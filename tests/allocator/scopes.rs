@@ -1,3 +1,4 @@
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Barrier, mpsc};
 use std::thread;
 
@@ -222,4 +223,23 @@ fn leaks_give_totals_and_leave_out_what_was_excused() {
             "  20 B in 2 blocks of 10 B"
         ]
     );
+}
+
+#[test]
+fn a_scope_stays_exact_when_a_second_thread_joins_the_first() {
+    for _ in 0..100 {
+        let scope = Scope::new("shared");
+        let churn = || scope.run(|| (1..500).for_each(|size| drop(block(size))));
+        let is_done = AtomicBool::new(false);
+        thread::scope(|threads| {
+            threads.spawn(|| {
+                churn();
+                is_done.store(true, Relaxed);
+            });
+            while !is_done.load(Relaxed) {
+                churn();
+            }
+        });
+        assert_eq!(scope.bytes_in_use(), 0);
+    }
 }

@@ -39,7 +39,7 @@ pub struct Order {
 
 impl Order {
     /// Whether it needs nothing but its record. C's threads enter no scope, so unlike
-    /// `admission::is_routine` this reads no thread-local, which is a call in a shared library.
+    /// the Rust allocator this reads no thread-local, which is a call in a shared library.
     #[inline]
     fn is_routine(self) -> bool {
         self.size < map::SMALL_BELOW
@@ -82,7 +82,7 @@ pub fn allocate(order: Order, refused: fn(Refusal)) -> *mut u8 {
         return allocate_with_care(layout, order, refused);
     }
     let block = heap::obtain(layout, order.contents());
-    if !block.is_null() && map::quick_insert_if_unknown(block.addr(), layout) {
+    if !block.is_null() && map::quick::insert_if_unknown(block.addr(), layout) {
         return block;
     }
     // SAFETY: `block` has just been obtained for `layout`.
@@ -123,7 +123,7 @@ fn or_null(block: Result<*mut u8, Refusal>, refused: fn(Refusal)) -> *mut u8 {
 /// If `block` has a record, it is a live `malloc` block of that size and is not used again.
 #[inline]
 pub unsafe fn free(block: *mut u8) {
-    if settings::get().fill_freed.is_none() && map::quick_uncount(block.addr()).is_some() {
+    if settings::get().fill_freed.is_none() && map::quick::uncount(block.addr()).is_some() {
         // SAFETY: as the caller promises.
         unsafe { libc::free(block.cast()) }
     } else {
@@ -203,7 +203,7 @@ pub fn count(address: usize, size: usize) -> Result<(), Refusal> {
 /// Drops the record at `address`, if there is one, and gives the bytes that it counted.
 #[inline]
 pub fn uncount(address: usize) -> usize {
-    map::quick_uncount(address).unwrap_or_else(|| uncount_with_care(address))
+    map::quick::uncount(address).unwrap_or_else(|| uncount_with_care(address))
 }
 
 #[inline(never)]

@@ -13,7 +13,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use plane::SMALL_BELOW;
 use plane::{LARGE_GRANULE, Large, Owned, Plain, Plane, SMALL_GRANULE};
-pub use quick::{insert_if_unknown as quick_insert_if_unknown, uncount as quick_uncount};
 #[cfg(feature = "macros")]
 pub(super) use table::hash;
 

@@ -4,12 +4,10 @@
 
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
-use super::sparse::{Slot, Sparse};
+use super::sparse::{ADDRESS_STEP, Slot, Sparse};
 use crate::ledger::access::{Access, Frozen};
 use crate::ledger::{OwnerId, Record, SiteId};
 
-/// Planes hold only addresses that are multiples of this.
-pub const ADDRESS_STEP: usize = 8;
 /// What `malloc` aligns to.
 pub const SMALL_GRANULE: usize = 16;
 pub const LARGE_GRANULE: usize = 1024;
@@ -48,11 +46,6 @@ impl Field {
     #[inline(always)]
     fn unpack(self, word: u64) -> u64 {
         (word >> self.shift) & self.largest()
-    }
-
-    #[inline(always)]
-    fn clear(self, word: u64) -> u64 {
-        word & !(self.largest() << self.shift)
     }
 }
 
@@ -102,111 +95,86 @@ impl Format for Large {
 }
 
 /// The records of one format.
-///
-/// Some allocators put two 8-byte blocks in one small granule. A small plane has a second *side*
-/// for the addresses that lie halfway, and costs nothing more over the allocators that do not.
 pub struct Plane<F: Format, const GRANULE: usize, const SIDES: usize>(
-    [Sparse<F::Slot, GRANULE>; SIDES],
+    Sparse<F::Slot, GRANULE, SIDES>,
 );
 
 impl<F: Format, const GRANULE: usize, const SIDES: usize> Plane<F, GRANULE, SIDES> {
     pub const fn new() -> Self {
         assert!(F::SIZE.next(0).shift as usize == 8 * size_of::<F::Slot>());
         assert!((SIDES << F::OFFSET.bits) * ADDRESS_STEP == GRANULE);
-        Self([const { Sparse::new() }; SIDES])
+        Self(Sparse::new())
     }
 
-    /// Stores `record`, unless it does not pack, its slot is taken, or the plane cannot grow.
+    /// Stores `record`, unless it does not pack, its slot is another's, or the plane cannot grow.
     #[inline(always)]
     pub fn insert(&self, access: &Access, record: &Record) -> bool {
-        Self::store(record, || {
-            self.side(record.address)
-                .get_or_grow(access, record.address)
-        })
+        Self::pack(record).is_some_and(
+            #[inline(always)]
+            |word| Self::store(self.0.get_or_grow(access, record.address), word),
+        )
     }
 
     /// As `insert`, but never grows, and so calls nothing.
     #[inline(always)]
     pub fn insert_in_place(&self, access: &Access, record: &Record) -> bool {
-        Self::store(record, || self.slot(access, record.address))
+        Self::pack(record).is_some_and(
+            #[inline(always)]
+            |word| Self::store(self.0.get(access, record.address), word),
+        )
     }
 
     /// Whether the slot that `address` picks holds no record.
     #[inline(always)]
     pub fn is_vacant(&self, access: &Access, address: usize) -> bool {
-        self.slot(access, address)
+        self.0
+            .get(access, address)
             .is_none_or(|slot| slot.get() == 0)
     }
 
     /// Removes the record at `address`.
     #[inline(always)]
     pub fn take(&self, access: &Access, address: usize) -> Option<Record> {
-        let slot = self.slot(access, address)?;
+        let slot = self.0.get(access, address)?;
         let record = Self::unpack(
-            address / GRANULE * GRANULE,
-            Self::side_index(address),
+            Sparse::<F::Slot, GRANULE, SIDES>::slot_start(address),
             slot.get(),
-        );
-        record
-            .filter(|record| record.address == address)
+        )?;
+        (record.address == address)
+            .then_some(record)
             .inspect(|_| slot.set(0))
     }
 
-    /// Removes the record that differs from the ownerless `record` only in its owner, and gives that.
+    /// Removes `record` if it is there exactly as given.
     #[inline(always)]
-    pub fn take_any_owner(&self, access: &Access, record: &Record) -> Option<OwnerId> {
-        let slot = self.slot(access, record.address)?;
-        let word = slot.get();
-        if F::OWNER.clear(word) != Self::pack(record)? {
-            return None;
-        }
-        slot.set(0);
-        Some(OwnerId(F::OWNER.unpack(word) as u32))
+    pub fn take_exactly(&self, access: &Access, record: &Record) -> bool {
+        let slot = self
+            .0
+            .get(access, record.address)
+            .filter(|slot| Some(slot.get()) == Self::pack(record));
+        slot.map(|slot| slot.set(0)).is_some()
     }
 
     pub fn for_each(&self, access: &Access, mut visit: impl FnMut(Record)) {
-        for (index, side) in self.0.iter().enumerate() {
-            side.for_each(access, |start, word| {
-                Self::unpack(start, index, word)
-                    .into_iter()
-                    .for_each(&mut visit)
-            });
-        }
+        self.0.for_each(access, |start, word| {
+            Self::unpack(start, word).into_iter().for_each(&mut visit)
+        });
     }
 
     pub fn trim(&self, frozen: &Frozen) {
-        self.0.iter().for_each(|side| side.trim(frozen));
+        self.0.trim(frozen);
     }
 
     #[inline(always)]
-    fn side_index(address: usize) -> usize {
-        address / ADDRESS_STEP % SIDES
-    }
-
-    #[inline(always)]
-    fn side(&self, address: usize) -> &Sparse<F::Slot, GRANULE> {
-        &self.0[Self::side_index(address)]
-    }
-
-    #[inline(always)]
-    fn slot<'a>(&'a self, access: &'a Access, address: usize) -> Option<&'a F::Slot> {
-        self.side(address).get(access, address)
-    }
-
-    #[inline(always)]
-    fn store<'a>(record: &Record, slot: impl FnOnce() -> Option<&'a F::Slot>) -> bool {
-        let Some(word) = Self::pack(record) else {
-            return false;
-        };
-        slot()
-            .filter(|slot| slot.get() == 0)
-            .map(|slot| slot.set(word))
-            .is_some()
+    fn store(slot: Option<&F::Slot>, word: u64) -> bool {
+        // A slot with no offset has one address, so what it holds is stale and need not be read.
+        let slot = slot.filter(|slot| F::OFFSET.bits == 0 || slot.get() == 0);
+        slot.map(|slot| slot.set(word)).is_some()
     }
 
     #[inline(always)]
     fn pack(record: &Record) -> Option<u64> {
-        if !record.address.is_multiple_of(ADDRESS_STEP) || record.site != SiteId::NONE {
+        if record.site != SiteId::NONE {
             return None;
         }
         let offset = record.address % GRANULE / (ADDRESS_STEP * SIDES);
@@ -218,12 +186,10 @@ impl<F: Format, const GRANULE: usize, const SIDES: usize> Plane<F, GRANULE, SIDE
     }
 
     #[inline(always)]
-    fn unpack(granule_start: usize, side: usize, word: u64) -> Option<Record> {
-        let size = F::SIZE.unpack(word).checked_sub(1)?;
+    fn unpack(slot_start: usize, word: u64) -> Option<Record> {
         Some(Record {
-            address: granule_start
-                + (F::OFFSET.unpack(word) as usize * SIDES + side) * ADDRESS_STEP,
-            size: size as usize,
+            size: F::SIZE.unpack(word).checked_sub(1)? as usize,
+            address: slot_start + F::OFFSET.unpack(word) as usize * SIDES * ADDRESS_STEP,
             align: 1 << F::ALIGN.unpack(word),
             owner: OwnerId(F::OWNER.unpack(word) as u32),
             site: SiteId::NONE,

@@ -7,7 +7,8 @@ use std::alloc::Layout;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{LARGE, OWNED, PLAIN, increment, table};
-use crate::ledger::access::{self, Access};
+use crate::ledger::access::{self, Access, Hold};
+use crate::ledger::owner::Unwatched;
 use crate::ledger::shortcut::OwnLane;
 use crate::ledger::tally::LANE_SLACK;
 use crate::ledger::{OwnerId, Record, SiteId, totals};
@@ -22,18 +23,23 @@ pub fn insert_plain(lane: OwnLane, address: usize, layout: Layout) -> bool {
         #[inline(always)]
         |access| PLAIN.insert_in_place(access, &record),
     )
+    .is_some()
 }
 
-/// Likewise for a block of `owner`, which the caller charges.
+/// Likewise for a block of `owner`, and charges it.
 #[inline(always)]
-pub fn insert_owned(lane: OwnLane, address: usize, layout: Layout, owner: OwnerId) -> bool {
-    let record = record(address, layout, owner);
-    count_if(
+pub fn insert_owned(lane: OwnLane, address: usize, layout: Layout, owner: Unwatched) -> bool {
+    let record = record(address, layout, owner.id());
+    let Some(hold) = count_if(
         lane,
         layout.size(),
         #[inline(always)]
         |access| OWNED.insert_in_place(access, &record),
-    )
+    ) else {
+        return false;
+    };
+    owner.charge(hold, layout.size());
+    true
 }
 
 /// The reverse of [`insert_plain`], for a block with exactly this layout.
@@ -41,18 +47,25 @@ pub fn insert_owned(lane: OwnLane, address: usize, layout: Layout, owner: OwnerI
 pub fn remove_plain(lane: OwnLane, address: usize, layout: Layout) -> bool {
     let record = record(address, layout, OwnerId::NONE);
     uncount_if(lane, layout.size(), |access| {
-        PLAIN.take_any_owner(access, &record)
+        PLAIN.take_exactly(access, &record)
     })
     .is_some()
 }
 
-/// The reverse of [`insert_owned`], for a block with exactly this layout. Gives its owner.
+/// The reverse of [`insert_owned`], for a block with exactly this owner and layout.
 #[inline(always)]
-pub fn remove_owned(lane: OwnLane, address: usize, layout: Layout) -> Option<OwnerId> {
-    let record = record(address, layout, OwnerId::NONE);
-    uncount_if(lane, layout.size(), |access| {
-        OWNED.take_any_owner(access, &record)
-    })
+pub fn remove_owned(lane: OwnLane, address: usize, layout: Layout, owner: Unwatched) -> bool {
+    let record = record(address, layout, owner.id());
+    let Some(hold) = uncount_if(
+        lane,
+        layout.size(),
+        #[inline(always)]
+        |access| OWNED.take_exactly(access, &record),
+    ) else {
+        return false;
+    };
+    owner.uncharge(hold, layout.size());
+    true
 }
 
 /// [`insert_plain`] for C, which may have freed an earlier block at `address` behind the ledger's back.
@@ -63,10 +76,12 @@ pub fn insert_if_unknown(address: usize, layout: Layout) -> bool {
     };
     count_if(lane, layout.size(), |access| {
         table::is_empty()
+            && PLAIN.is_vacant(access, address)
             && OWNED.is_vacant(access, address)
             && LARGE.is_vacant(access, address)
             && PLAIN.insert_in_place(access, &record(address, layout, OwnerId::NONE))
     })
+    .is_some()
 }
 
 /// [`remove_plain`] for C, which frees by address alone. Gives the block's size.
@@ -83,37 +98,41 @@ pub fn uncount(address: usize) -> Option<usize> {
     Some(size)
 }
 
+/// Gives the lane, still held, if `store` ran and succeeded.
 #[inline(always)]
-fn count_if(lane: OwnLane, size: usize, store: impl FnOnce(&Access) -> bool) -> bool {
-    let Some(hold) = lane.try_hold() else {
-        return false;
-    };
+fn count_if(
+    lane: OwnLane,
+    size: usize,
+    store: impl FnOnce(&Access) -> bool,
+) -> Option<Hold<'static>> {
+    let hold = lane.try_hold()?;
     let lane = hold.lane();
     let unpublished = lane.unpublished.load(Relaxed) + size as i64;
-    let done = unpublished < LANE_SLACK && store(&hold);
-    if done {
-        lane.unpublished.store(unpublished, Relaxed);
-        increment(&lane.allocations);
+    if unpublished >= LANE_SLACK || !store(&hold) {
+        return None;
     }
-    done
+    lane.unpublished.store(unpublished, Relaxed);
+    increment(&lane.allocations);
+    Some(hold)
 }
 
+/// Likewise for `take`.
 #[inline(always)]
 fn uncount_if(
     lane: OwnLane,
     size: usize,
-    take: impl FnOnce(&Access) -> Option<OwnerId>,
-) -> Option<OwnerId> {
+    take: impl FnOnce(&Access) -> bool,
+) -> Option<Hold<'static>> {
     let hold = lane.try_hold()?;
     let lane = hold.lane();
     let unpublished = lane.unpublished.load(Relaxed) - size as i64;
-    if unpublished <= -LANE_SLACK || lane.frees.load(Relaxed) >= lane.next_review.load(Relaxed) {
+    let is_review_due = || lane.frees.load(Relaxed) >= lane.next_review.load(Relaxed);
+    if unpublished <= -LANE_SLACK || is_review_due() || !take(&hold) {
         return None;
     }
-    let owner = take(&hold)?;
     lane.unpublished.store(unpublished, Relaxed);
     increment(&lane.frees);
-    Some(owner)
+    Some(hold)
 }
 
 #[inline(always)]

@@ -3,6 +3,9 @@
 //!
 //! Two loads find a slot: a *branch* for each 4 GiB of addresses, and in it a *leaf* for each page
 //! of slots. Nothing is ever unmapped; a trim unlinks empty leaves and discards their pages.
+//!
+//! Some allocators put two 8-byte blocks in one granule of 16. An array with two *sides* has separate
+//! branches for the addresses that lie halfway, which cost nothing over allocators that do not.
 
 #![allow(unsafe_code)]
 
@@ -17,13 +20,21 @@ use crate::os::pages::{self, PageVec, Pages};
 pub const LEAF_BYTES: usize = pages::SMALLEST_PAGE;
 const LEAVES_PER_MAPPING: usize = 256;
 const BRANCH_SPAN: u64 = 1 << 32;
-/// Enough for 48-bit addresses.
-const BRANCHES: usize = if usize::BITS > 32 { 1 << 16 } else { 1 };
+/// An address has a slot only if it is below this, and a multiple of [`ADDRESS_STEP`].
+const ADDRESS_END: u64 = if usize::BITS > 32 {
+    1 << 48
+} else {
+    BRANCH_SPAN
+};
+pub const ADDRESS_STEP: usize = 8;
+/// The bits that such an address can have set, so that one test checks both conditions.
+const ADDRESS_BITS: u64 = ADDRESS_END - ADDRESS_STEP as u64;
+const BRANCHES: usize = (ADDRESS_END / BRANCH_SPAN) as usize;
 
 static LEAVES_IN_USE: AtomicUsize = AtomicUsize::new(0);
 
 /// Over all arrays.
-#[inline]
+#[inline(always)]
 pub fn leaves_in_use() -> usize {
     LEAVES_IN_USE.load(Relaxed)
 }
@@ -40,12 +51,12 @@ pub trait Slot: bytemuck::Zeroable + Sync + 'static {
 macro_rules! slot {
     ($($atomic:ty),*) => {$(
         impl Slot for $atomic {
-            #[inline]
+            #[inline(always)]
             fn get(&self) -> u64 {
                 self.load(Relaxed).into()
             }
 
-            #[inline]
+            #[inline(always)]
             fn set(&self, word: u64) {
                 self.store(word as _, Relaxed);
             }
@@ -54,53 +65,67 @@ macro_rules! slot {
 }
 slot!(AtomicU16, AtomicU32, AtomicU64);
 
-pub struct Sparse<S: Slot, const GRANULE: usize> {
+pub struct Sparse<S: Slot, const GRANULE: usize, const SIDES: usize> {
     /// Null, or the first of `LEAVES_PER_BRANCH` links. A link is null, or the first of
     /// `SLOTS_PER_LEAF` slots.
-    branches: [AtomicPtr<AtomicPtr<S>>; BRANCHES],
+    branches: [[AtomicPtr<AtomicPtr<S>>; SIDES]; BRANCHES],
     /// `None` until first used, which keeps the whole array out of the binary's data.
     leaves: Lock<Option<Leaves<S>>>,
 }
 
 struct Leaves<S: 'static> {
-    /// Each linked leaf's first address, divided by the leaf's span.
+    /// The address of each linked leaf's first slot, inverted so as not to look like a pointer.
     linked: PageVec<usize>,
     /// All zeros, and not resident. Has room for every leaf, so that a trim cannot fail.
     spare: PageVec<&'static [S]>,
 }
 
-impl<S: Slot, const GRANULE: usize> Sparse<S, GRANULE> {
+impl<S: Slot, const GRANULE: usize, const SIDES: usize> Sparse<S, GRANULE, SIDES> {
     const SLOTS_PER_LEAF: usize = LEAF_BYTES / size_of::<S>();
     const LEAF_SPAN: usize = Self::SLOTS_PER_LEAF * GRANULE;
     const LEAVES_PER_BRANCH: usize = (BRANCH_SPAN / Self::LEAF_SPAN as u64) as usize;
 
     pub const fn new() -> Self {
         Self {
-            branches: [const { AtomicPtr::new(ptr::null_mut()) }; BRANCHES],
+            branches: [const { [const { AtomicPtr::new(ptr::null_mut()) }; SIDES] }; BRANCHES],
             leaves: Lock::new(None),
         }
     }
 
     /// The slot for `address`, if its leaf exists.
-    #[inline]
+    #[inline(always)]
     pub fn get<'a>(&'a self, _: &'a Access, address: usize) -> Option<&'a S> {
         Some(&self.leaf(address)?[address / GRANULE % Self::SLOTS_PER_LEAF])
     }
 
     /// The slot for `address`, unless the system has no memory for it or it is out of range.
-    #[inline]
+    #[inline(always)]
     pub fn get_or_grow<'a>(&'a self, access: &'a Access, address: usize) -> Option<&'a S> {
+        if let Some(slot) = self.get(access, address) {
+            return Some(slot);
+        }
+        self.grow(address)?;
         self.get(access, address)
-            .or_else(|| self.grow(address).and_then(|()| self.get(access, address)))
     }
 
-    /// Visits each word that is not zero, with the first address of its granule.
+    /// The first address that picks the same slot.
+    #[inline(always)]
+    pub fn slot_start(address: usize) -> usize {
+        Self::start_of(address, GRANULE)
+    }
+
+    #[inline(always)]
+    fn start_of(address: usize, span: usize) -> usize {
+        address - address % span + address % (SIDES * ADDRESS_STEP)
+    }
+
+    /// Visits each word that is not zero, with the first address that picks its slot.
     pub fn for_each(&self, _: &Access, mut visit: impl FnMut(usize, u64)) {
         self.leaves.with(|leaves| {
             for start in leaves
                 .iter()
                 .flat_map(|leaves| &leaves.linked)
-                .map(|number| number * Self::LEAF_SPAN)
+                .map(|inverted| !inverted)
             {
                 let words = self.leaf(start).unwrap_or_default().iter().map(S::get);
                 words
@@ -118,8 +143,8 @@ impl<S: Slot, const GRANULE: usize> Sparse<S, GRANULE> {
                 return;
             };
             let already_spare = spare.len();
-            linked.retain(|number| {
-                let start = number * Self::LEAF_SPAN;
+            linked.retain(|inverted| {
+                let start = !*inverted;
                 let Some((link, leaf)) = self.link(start).zip(self.leaf(start)) else {
                     return false;
                 };
@@ -144,12 +169,15 @@ impl<S: Slot, const GRANULE: usize> Sparse<S, GRANULE> {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn branch(&self, address: usize) -> Option<&AtomicPtr<AtomicPtr<S>>> {
-        self.branches.get((address as u64 / BRANCH_SPAN) as usize)
+        let has_slot = address as u64 & !ADDRESS_BITS == 0;
+        has_slot.then(|| {
+            &self.branches[(address as u64 / BRANCH_SPAN) as usize][address / ADDRESS_STEP % SIDES]
+        })
     }
 
-    #[inline]
+    #[inline(always)]
     fn link(&self, address: usize) -> Option<&AtomicPtr<S>> {
         let first = self.branch(address)?.load(Acquire);
         // SAFETY: see `branches`; what `grow` stores there is never unmapped.
@@ -158,7 +186,7 @@ impl<S: Slot, const GRANULE: usize> Sparse<S, GRANULE> {
         Some(&links[address / Self::LEAF_SPAN % Self::LEAVES_PER_BRANCH])
     }
 
-    #[inline]
+    #[inline(always)]
     fn leaf(&self, address: usize) -> Option<&'static [S]> {
         let first = self.link(address)?.load(Acquire);
         // SAFETY: see `branches`; what `grow` stores in a link is never unmapped.
@@ -197,7 +225,7 @@ impl<S: Slot, const GRANULE: usize> Sparse<S, GRANULE> {
             let leaf = spare.pop()?;
             // A page that is read before it is written faults twice.
             leaf[0].set(0);
-            linked.push(address / Self::LEAF_SPAN);
+            linked.push(!Self::start_of(address, Self::LEAF_SPAN));
             link.store(leaf.as_ptr().cast_mut(), Release);
             LEAVES_IN_USE.fetch_add(1, Relaxed);
             Some(())

@@ -6,6 +6,7 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use super::{Bound, Measure, Source, saturate};
 
+/// Nothing needs preparing here.
 #[cfg(not(target_os = "linux"))]
 pub fn prepare() {}
 

@@ -1,13 +1,17 @@
 //! The counters and rules behind each scope.
 //!
-//! A block is charged to its owner and to each of that owner's ancestors, with one atomic add a
-//! level, which is what makes a scope's figures exact. Owners are never unmapped, and the registry
-//! reuses one only when it has no bytes, children or handles.
+//! A block is charged at once to its owner and to each of that owner's ancestors, which is what makes
+//! a scope's figures exact. Owners are never unmapped, and the registry reuses one only when it has
+//! no bytes, children or handles.
+
+mod home;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use once_cell::race::OnceRef;
+
+pub use home::Unwatched;
 
 use super::OwnerId;
 use crate::os::pages;
@@ -34,7 +38,9 @@ pub struct Rules {
 
 #[repr(align(128))] // Scopes on different threads must not share a cache line.
 pub struct Owner {
+    /// Read freely, but changed only through `shared_bytes` or at home.
     bytes: AtomicUsize,
+    home: AtomicUsize,
     peak: AtomicUsize,
     peak_heap: AtomicUsize,
     pinned: AtomicUsize,
@@ -61,23 +67,6 @@ pub struct Owner {
 // SAFETY: every field is an atomic integer or boolean, for which zero is valid.
 #[allow(unsafe_code)]
 unsafe impl bytemuck::Zeroable for Owner {}
-
-/// An owner that only counts, looked up once.
-#[derive(Clone, Copy)]
-pub struct Unwatched(&'static Owner);
-
-impl Unwatched {
-    #[inline]
-    pub fn id(self) -> OwnerId {
-        OwnerId(self.0.id.load(Relaxed))
-    }
-
-    #[inline]
-    pub fn charge(self, bytes: usize) {
-        self.0.add(bytes);
-        OwnerId(self.0.parent.load(Relaxed)).charge(bytes);
-    }
-}
 
 /// A snapshot of an owner.
 #[derive(Clone, Copy, Debug, Default)]
@@ -139,6 +128,7 @@ impl OwnerId {
             || rules.traces_sites
             || rules.counts_allocations;
         let (nth, from_bytes) = rules.refuse_nth.unwrap_or((0, usize::MAX));
+        owner.home.store(home::here(), Relaxed);
         owner.id.store(self.0, Relaxed);
         owner.parent.store(parent.0, Relaxed);
         owner
@@ -177,10 +167,6 @@ impl OwnerId {
     #[inline]
     pub fn is_watched(self) -> bool {
         self.get().is_some_and(|owner| owner.watched.load(Relaxed))
-    }
-
-    pub fn unwatched(self) -> Option<Unwatched> {
-        self.get().filter(|_| !self.is_watched()).map(Unwatched)
     }
 
     #[inline]
@@ -247,10 +233,10 @@ impl OwnerId {
         for (depth, (id, owner)) in self.lineage().enumerate() {
             let limit = owner.hard_limit().unwrap_or(usize::MAX);
             let within = |in_use: usize| in_use.checked_add(bytes).filter(|&after| after <= limit);
-            if let Err(in_use) = owner.bytes.fetch_update(Relaxed, Relaxed, within) {
+            if let Err(in_use) = owner.shared_bytes().fetch_update(Relaxed, Relaxed, within) {
                 self.lineage()
                     .take(depth)
-                    .for_each(|(_, charged)| _ = charged.bytes.fetch_sub(bytes, Release));
+                    .for_each(|(_, charged)| _ = charged.shared_bytes().fetch_sub(bytes, Release));
                 return Err(OverLimit {
                     owner: id,
                     in_use,
@@ -289,7 +275,7 @@ impl OwnerId {
     #[inline]
     pub fn uncharge(self, bytes: usize) {
         self.lineage()
-            .for_each(|(_, owner)| _ = owner.bytes.fetch_sub(bytes, Release));
+            .for_each(|(_, owner)| _ = owner.shared_bytes().fetch_sub(bytes, Release));
     }
 
     /// Marks bytes as held outside the heap, `pinned` of them pinned.
@@ -325,7 +311,7 @@ impl Owner {
 
     #[inline]
     fn add(&self, bytes: usize) {
-        self.raise_peaks(self.bytes.fetch_add(bytes, Relaxed) + bytes);
+        self.raise_peaks(self.shared_bytes().fetch_add(bytes, Relaxed) + bytes);
     }
 
     #[inline]
