@@ -11,6 +11,7 @@ use crate::ledger::{OwnerId, context};
 pub enum Scrutiny {
     Unchecked,
     /// For memory that is already resident, and so takes no headroom.
+    #[cfg(feature = "device")]
     LimitOnly,
     Full,
 }

@@ -17,7 +17,7 @@
 mod churn;
 mod file;
 mod lane;
-mod pattern;
+pub(crate) mod pattern;
 mod peer;
 #[cfg(test)]
 mod planted_faults;
@@ -28,9 +28,3 @@ mod test;
 
 pub use report::{Failure, Mismatch, Outcome, Report};
 pub use test::{Options, Test};
-
-/// For the benchmark. Not part of the API.
-#[doc(hidden)]
-pub mod __private {
-    pub use super::pattern::Pattern;
-}

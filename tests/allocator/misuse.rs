@@ -51,12 +51,10 @@ fn double_and_unknown_frees_are_never_passed_on() {
             assert_eq!([free(block, real), free(block, real)], [Some(real), None]);
         }
         // SAFETY: as in `free`.
-        assert!(
-            unsafe {
-                WITNESSED.realloc(std::ptr::without_provenance_mut(0x1000), layout(8, 8), 16)
-            }
-            .is_null()
-        );
+        let resized = unsafe {
+            WITNESSED.realloc(std::ptr::without_provenance_mut(0x1000), layout(8, 8), 16)
+        };
+        assert!(resized.is_null());
         assert_eq!((stats().misuses, bytes_in_use()), (10, before));
     })
     .passed()

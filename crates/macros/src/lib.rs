@@ -5,12 +5,7 @@ mod expand;
 
 use proc_macro::TokenStream;
 
-/// A `#[test]` with a memory contract.
-///
-/// ```ignore
-/// #[hostalloc::test(needs = "6GiB", limit = "8GiB", no_leaks)]
-/// fn multiplies_large_matrices() { /* … */ }
-/// ```
+/// # Arguments
 ///
 /// | Argument | Meaning |
 /// |---|---|

@@ -70,6 +70,7 @@ unsafe impl bytemuck::Zeroable for Owner {}
 
 /// A snapshot of an owner.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(not(feature = "macros"), expect(dead_code))]
 pub struct Figures {
     pub bytes: usize,
     pub peak: usize,
