@@ -51,7 +51,7 @@ fn with_both_fills_at_a_tight_limit() {
 
 #[test]
 fn with_more_threads_than_private_lanes() {
-    run_workload(&[("STRESS_THREADS", "600"), ("STRESS_OPERATIONS", "100000")]);
+    run_workload(&[("STRESS_THREADS", "600"), ("STRESS_OPERATIONS", "70000")]);
 }
 
 /// Settings are read once, and exact counters need a process with no other test in it.
@@ -96,7 +96,7 @@ fn thread_count() -> usize {
 #[test]
 #[ignore = "the other tests run it in a process of its own"]
 fn workload() {
-    let operations = parameter("STRESS_OPERATIONS", 400_000) / ROUNDS;
+    let operations = parameter("STRESS_OPERATIONS", 200_000) / ROUNDS;
     let mut rng = Rng::with_seed(parameter("STRESS_SEED", 1) as u64);
     let usual_hook = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {

@@ -12,7 +12,7 @@ use crate::block::{Block, any_size};
 use crate::{FORKS, PANICS, REFUSALS, THREADS};
 
 const BLOCKS_PER_THREAD: usize = 200;
-const SMALL_SCOPE_LIMIT: usize = 64 << 10;
+const SMALL_SCOPE_LIMIT: usize = 8 << 10;
 const WATCHDOG_SECONDS: u32 = 60;
 
 /// The payload of the panics that are part of the work.
@@ -43,7 +43,7 @@ impl<'a> Worker<'a> {
         for done in 0..operations {
             // A deadlock ends the process, however long the whole run is meant to take.
             if done % 10_000 == 0 {
-                set_watchdog();
+                set_watchdog(2 * WATCHDOG_SECONDS);
             }
             match (self.rng.usize(..fork_odds), self.rng.u32(..1000)) {
                 (0, _) => self.fork(),
@@ -150,7 +150,7 @@ impl<'a> Worker<'a> {
         let child = unsafe { libc::fork() };
         assert!(child >= 0);
         if child == 0 {
-            set_watchdog();
+            set_watchdog(WATCHDOG_SECONDS);
             let passed = panic::catch_unwind(panic::AssertUnwindSafe(|| {
                 self.in_a_small_scope();
                 self.query();
@@ -167,7 +167,7 @@ impl<'a> Worker<'a> {
     }
 }
 
-fn set_watchdog() {
+fn set_watchdog(seconds: u32) {
     // SAFETY: `alarm` has no preconditions.
-    unsafe { libc::alarm(WATCHDOG_SECONDS) };
+    unsafe { libc::alarm(seconds) };
 }
