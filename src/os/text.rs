@@ -86,8 +86,13 @@ impl<const N: usize> Write for Text<N> {
 
 impl<const N: usize> fmt::Display for Text<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for chunk in self.as_bytes().utf8_chunks() {
+        let mut chunks = self.as_bytes().utf8_chunks().peekable();
+        while let Some(chunk) = chunks.next() {
             f.write_str(chunk.valid())?;
+            let is_at_the_cut = self.cut_off && chunks.peek().is_none();
+            if !chunk.invalid().is_empty() && !is_at_the_cut {
+                f.write_char(char::REPLACEMENT_CHARACTER)?;
+            }
         }
         f.write_str(if self.cut_off { "…" } else { "" })
     }
@@ -138,6 +143,12 @@ mod tests {
             assert_eq!(Bytes(bytes).to_string(), shown);
         }
         assert_eq!(format!("{:>6}", Bytes(7)), "   7 B");
+    }
+
+    #[test]
+    fn a_byte_that_is_not_utf8_is_not_hidden() {
+        let shown = Text::<8>::concat(&[b"8\xa0GiB"]).to_string();
+        assert_eq!(shown, "8\u{fffd}GiB");
     }
 
     #[test]

@@ -58,6 +58,7 @@ fn a_bad_limit_never_means_unlimited() {
         "0.1B",
         "32",
         "101%",
+        "1e-400%",
         "nan%",
         "%",
         "99999999E",

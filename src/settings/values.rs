@@ -35,14 +35,16 @@ pub fn size_in_units_of(unit: u64, text: &[u8]) -> Parsed<usize> {
         .with_default_factor(unit)
         .parse_size(text)
     {
-        // Zero turns a limit off, so nothing else may round to it.
-        Ok(0) if text.iter().any(|byte| matches!(byte, b'1'..=b'9')) => {
-            Err("is less than one byte")
-        }
+        Ok(0) if !is_written_as_zero(text) => Err("is less than one byte"),
         Ok(bytes) => usize::try_from(bytes).map_err(|_| TOO_LARGE),
         Err(parse_size::Error::PosOverflow) => Err(TOO_LARGE),
         Err(_) => Err("is not a size"),
     }
+}
+
+/// Zero turns a limit off, so nothing else may round to it.
+fn is_written_as_zero(text: &[u8]) -> bool {
+    !text.iter().any(|byte| matches!(byte, b'1'..=b'9'))
 }
 
 /// A limit, as it was written.
@@ -67,6 +69,7 @@ impl Amount {
         }
         if let Some(percent) = text.strip_suffix(b"%") {
             return match number(percent) {
+                Some(0.0) if !is_written_as_zero(text) => Err("is less than one byte"),
                 Some(0.0) => Ok(Self::Unlimited),
                 Some(percent @ 0.0..=100.0) => Ok(Self::Percent(percent)),
                 _ => Err("is not a percentage from 0 to 100"),
