@@ -50,6 +50,7 @@ pub struct Grant {
     owner: OwnerId,
     in_total: bool,
     in_owner: bool,
+    pending: Option<headroom::Pending>,
 }
 
 impl Grant {
@@ -76,6 +77,7 @@ impl Grant {
         if scrutiny != Scrutiny::Unchecked {
             fit_process(bytes, scrutiny, totals::try_add)?;
             grant.in_total = true;
+            grant.pending = headroom::Pending::new(bytes);
         }
         if is_watched {
             owner
@@ -94,6 +96,7 @@ impl Grant {
             owner,
             in_total: false,
             in_owner: false,
+            pending: None,
         }
     }
 
@@ -104,7 +107,8 @@ impl Grant {
 
     /// From here on the bytes are the caller's to [`release`].
     #[inline(always)]
-    pub fn commit(self) {
+    pub fn commit(mut self) {
+        self.pending = None;
         if self.in_total {
             totals::note_peak()
         } else {

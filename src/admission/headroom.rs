@@ -33,6 +33,29 @@ static RESERVED: AtomicUsize = AtomicUsize::new(0);
 /// What was resident outside the heap when the reservations began.
 static UNCOUNTED_BEFORE: AtomicUsize = AtomicUsize::new(0);
 
+/// Bytes that are charged, and whose block is not in the map yet.
+static PENDING: AtomicUsize = AtomicUsize::new(0);
+
+/// Keeps a charge from passing for touched while the allocator beneath is still at work on it.
+pub struct Pending(usize);
+
+impl Pending {
+    /// `None` for a request that is too small a part of the room to be worth two atomic updates.
+    #[inline]
+    pub fn new(bytes: usize) -> Option<Self> {
+        (bytes > RECENT_ROOM.load(Relaxed) / MARGIN_SHARE).then(|| {
+            PENDING.fetch_add(bytes, Relaxed);
+            Self(bytes)
+        })
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        PENDING.fetch_sub(self.0, Release);
+    }
+}
+
 pub struct Headroom {
     pub ceiling: usize,
     pub bound: Bound<'static>,
@@ -105,6 +128,7 @@ fn touched(resident: usize) -> usize {
 fn touched_in_heap(reserved: usize) -> usize {
     totals::in_use()
         .saturating_sub(reserved)
+        .saturating_sub(PENDING.load(Acquire))
         .saturating_sub(untouched_in_large_blocks())
 }
 
