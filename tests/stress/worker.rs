@@ -51,6 +51,7 @@ impl<'a> Worker<'a> {
                 (3..13, _) => self.in_a_new_thread(),
                 (13..33, _) => self.reserve(),
                 (33..43, _) => self.grow_a_block_large(),
+                (43..48, _) => self.share_a_scope_midway(),
                 (_, 0) => self.panic(),
                 (_, 1..3) => self.in_a_small_scope(),
                 (_, 3..100) => self.shared.run(|| self.change_a_block()),
@@ -96,6 +97,25 @@ impl<'a> Worker<'a> {
         assert_eq!((scope.bytes_in_use(), scope.peak_bytes()), (held, held));
         assert!(held <= SMALL_SCOPE_LIMIT);
         [self.blocks[0], ..] = blocks;
+    }
+
+    /// A scope is counted one way while it has one thread, and another way once a second joins.
+    fn share_a_scope_midway(&mut self) {
+        THREADS.fetch_add(1, Relaxed);
+        let own = Scope::new("own");
+        let churn = |rng: &mut Rng| own.run(|| (0..50).for_each(|_| drop(Block::new(rng))));
+        let (handed_over, mut its_rng) = (own.run(|| Block::new(&mut self.rng)), self.rng.fork());
+        thread::scope(|scope| {
+            let second = scope.spawn(|| {
+                drop(handed_over);
+                churn(&mut its_rng);
+            });
+            for _ in (0..20).take_while(|_| !second.is_finished()) {
+                churn(&mut self.rng);
+            }
+            second.join().unwrap();
+        });
+        assert_eq!(own.bytes_in_use(), 0);
     }
 
     fn reserve(&mut self) {
