@@ -76,6 +76,10 @@ void compare(const char* name, double (*theirs)(), double (*ours)()) {
 
 int main() {
     using namespace baseline;
+    // Threads that take turns on one core never meet at the baseline's mutex.
+    if (double load = 0; getloadavg(&load, 1) == 1) {
+        std::printf("load average %.1f; the row for 2 threads needs two idle cores\n", load);
+    }
     std::printf("%-28s %12s %12s %10s\n", "", "baseline, ns", "drop-in, ns", "speed-up");
     compare("small pair, 1 thread", small_pairs<allocate, release, 1>,
             small_pairs<host_malloc, host_free, 1>);
