@@ -1,6 +1,6 @@
 //! Counts memory that lives outside the heap.
 
-use super::{Grant, Refusal, Request, Scrutiny, headroom, release};
+use super::{Grant, Refusal, Scrutiny, headroom, release};
 use crate::ledger::{OwnerId, context, totals};
 
 /// What a [`Charge`] stands for.
@@ -39,12 +39,8 @@ impl Charge {
         } else {
             OwnerId::NONE
         };
-        let grant = Grant::new(Request {
-            bytes,
-            block_bytes: bytes,
-            owner,
-            scrutiny,
-        })?;
+        let mut grant = Grant::new(bytes, owner);
+        grant.admit(bytes, scrutiny)?;
         totals::add_pinned(pinned);
         owner.add_off_heap(bytes, pinned);
         grant.commit();

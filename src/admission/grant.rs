@@ -29,16 +29,6 @@ impl Scrutiny {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Request {
-    /// What is to be charged: only the growth, for a `realloc`.
-    pub bytes: usize,
-    /// The size of the whole block.
-    pub block_bytes: usize,
-    pub owner: OwnerId,
-    pub scrutiny: Scrutiny,
-}
-
 /// Leave to obtain memory. [`commit`](Self::commit) it once the memory is there; dropping it
 /// refunds the charge.
 ///
@@ -54,43 +44,10 @@ pub struct Grant {
 }
 
 impl Grant {
-    #[inline(always)]
-    pub fn new(request: Request) -> Result<Self, Refusal> {
-        let Request {
-            bytes,
-            owner,
-            scrutiny,
-            ..
-        } = request;
-        let mut grant = Self::unchecked(bytes, owner);
-        let is_watched = owner.is_watched();
-        if (scrutiny == Scrutiny::Unchecked && !is_watched) || is_exempt(bytes) {
-            return Ok(grant);
-        }
-
-        if is_watched {
-            // Looks before it charges: a request that is refused must not show in another
-            // thread's peak.
-            inject(&request)?;
-            fit_scope(bytes, owner).map_err(|over| breach(bytes, over))?;
-        }
-        if scrutiny != Scrutiny::Unchecked {
-            fit_process(bytes, scrutiny, totals::try_add)?;
-            grant.in_total = true;
-            grant.pending = headroom::Pending::new(bytes);
-        }
-        if is_watched {
-            owner
-                .try_charge(bytes)
-                .map_err(|over| breach(bytes, over))?;
-            grant.in_owner = true;
-        }
-        Ok(grant)
-    }
-
-    /// For bytes that nothing may refuse.
+    /// For `bytes` to be charged to `owner`: only the growth, for a `realloc`. Unless nothing may
+    /// refuse them, [`admit`](Self::admit) comes next.
     #[inline]
-    pub fn unchecked(bytes: usize, owner: OwnerId) -> Self {
+    pub fn new(bytes: usize, owner: OwnerId) -> Self {
         Self {
             bytes,
             owner,
@@ -98,6 +55,40 @@ impl Grant {
             in_owner: false,
             pending: None,
         }
+    }
+
+    /// Holds the bytes against their scope's rules and, as far as `scrutiny` says, the process's
+    /// bounds. `block_bytes` is the size of the whole block.
+    ///
+    /// It works in place because a grant inside a `Result` would be copied through memory.
+    #[inline(always)]
+    pub fn admit(&mut self, block_bytes: usize, scrutiny: Scrutiny) -> Result<(), Refusal> {
+        let Self { bytes, owner, .. } = *self;
+        let is_watched = owner.is_watched();
+        if (scrutiny == Scrutiny::Unchecked && !is_watched) || is_exempt(bytes) {
+            return Ok(());
+        }
+
+        if is_watched {
+            if let Some(number) = owner.count_for_injection(block_bytes) {
+                return Err(Refusal::injected(bytes, number));
+            }
+            // Looks before it charges: a request that is refused must not show in another
+            // thread's peak.
+            fit_scope(bytes, owner).map_err(|over| breach(bytes, over))?;
+        }
+        if scrutiny != Scrutiny::Unchecked {
+            fit_process(bytes, scrutiny, totals::try_add)?;
+            self.in_total = true;
+            self.pending = headroom::Pending::new(bytes);
+        }
+        if is_watched {
+            owner
+                .try_charge(bytes)
+                .map_err(|over| breach(bytes, over))?;
+            self.in_owner = true;
+        }
+        Ok(())
     }
 
     #[inline]
@@ -124,7 +115,7 @@ impl Grant {
 }
 
 impl Drop for Grant {
-    #[cold]
+    #[inline(always)] // Lets a grant live in registers.
     fn drop(&mut self) {
         if self.in_total {
             totals::subtract(self.bytes);
@@ -177,15 +168,6 @@ pub fn available() -> Option<usize> {
 #[inline]
 fn is_exempt(bytes: usize) -> bool {
     bytes == 0 || (std::thread::panicking() && bytes < MOST_BYTES)
-}
-
-fn inject(request: &Request) -> Result<(), Refusal> {
-    request
-        .owner
-        .count_for_injection(request.block_bytes)
-        .map_or(Ok(()), |number| {
-            Err(Refusal::injected(request.bytes, number))
-        })
 }
 
 #[cold]

@@ -51,6 +51,7 @@ impl Pending {
 }
 
 impl Drop for Pending {
+    #[inline]
     fn drop(&mut self) {
         PENDING.fetch_sub(self.0, Release);
     }

@@ -14,7 +14,7 @@ pub(crate) use announce::announce_null;
 #[cfg(feature = "macros")]
 pub use announce::observe_nulls;
 pub use charge::{Charge, Purpose};
-pub use grant::{Grant, Request, Scrutiny, available, check, release};
+pub use grant::{Grant, Scrutiny, available, check, release};
 pub use policy::{limit, offer_shortcut, resolve, start, unchecked};
 pub use refusal::{Refusal, RefusalKind};
 #[cfg(feature = "macros")]

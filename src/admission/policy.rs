@@ -92,6 +92,7 @@ fn with_own_work<R>(is_own: bool, work: impl FnOnce() -> R) -> R {
     work()
 }
 
+#[inline]
 pub fn is_own_work() -> bool {
     IS_OWN_WORK.get()
 }

@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::hint::black_box;
 
-use crate::admission::{self, Grant, Refusal, Request, Scrutiny};
+use crate::admission::{self, Grant, Refusal, Scrutiny};
 use crate::ledger::{OwnerId, Record, SiteId, context, map};
 use crate::settings;
 
@@ -42,12 +42,8 @@ pub unsafe fn allocate(
     scrutiny: Scrutiny,
 ) -> Result<*mut u8, Refusal> {
     let bytes = layout.size();
-    let grant = Grant::new(Request {
-        bytes,
-        block_bytes: bytes,
-        owner: context::owner_for_request(),
-        scrutiny,
-    })?;
+    let mut grant = Grant::new(bytes, context::owner_for_request());
+    grant.admit(bytes, scrutiny)?;
     // SAFETY: `layout` is not empty, and `record` gets what `inner` returned for it.
     let block = unsafe { record(inner, contents.obtain(inner, layout), layout, grant)? };
     if contents == Contents::Fresh {
@@ -131,29 +127,25 @@ pub unsafe fn resize(
         size, align, owner, ..
     } = record;
     let growth = new_size.saturating_sub(size);
-    let attempt = || {
+    let mut grant = Grant::new(growth, owner);
+    let mut attempt = || {
         Layout::from_size_align(new_size, align).map_err(|_| Refusal::overflow(growth))?;
-        let grant = Grant::new(Request {
-            bytes: growth,
-            block_bytes: new_size,
-            owner,
-            scrutiny,
-        })?;
+        grant.admit(new_size, scrutiny)?;
         // SAFETY: the block is live with this layout, and the new one was found valid above.
-        let moved = unsafe {
+        Ok(unsafe {
             inner.realloc(
                 block,
                 Layout::from_size_align_unchecked(size, align),
                 new_size,
             )
-        };
-        if moved.is_null() {
-            drop(grant);
-            return Err(Refusal::allocator_failure(growth));
-        }
-        Ok((moved, grant))
+        })
     };
-    let (moved, grant) = attempt().inspect_err(|_| map::insert_reserved(record))?;
+    let moved = attempt().inspect_err(|_| map::insert_reserved(record))?;
+    if moved.is_null() {
+        map::insert_reserved(record);
+        drop(grant);
+        return Err(Refusal::allocator_failure(growth));
+    }
 
     map::insert_reserved(Record {
         address: moved.addr(),

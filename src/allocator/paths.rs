@@ -58,7 +58,7 @@ pub unsafe fn record(
     layout: Layout,
     owner: OwnerId,
 ) -> *mut u8 {
-    let grant = Grant::unchecked(layout.size(), owner);
+    let grant = Grant::new(layout.size(), owner);
     // SAFETY: the caller's promise is passed on.
     or_null(
         unsafe { blocks::record(inner, block, layout, grant) },

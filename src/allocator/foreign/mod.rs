@@ -103,7 +103,7 @@ fn allocate_with_care(layout: Layout, order: Order, refused: fn(Refusal)) -> *mu
 #[inline(never)]
 unsafe fn record_routine(block: *mut u8, layout: Layout, refused: fn(Refusal)) -> *mut u8 {
     uncount(block.addr());
-    let grant = Grant::unchecked(layout.size(), OwnerId::NONE);
+    let grant = Grant::new(layout.size(), OwnerId::NONE);
     // SAFETY: the caller's promise is passed on.
     let block = unsafe { blocks::record(&CHeap, block, layout, grant) };
     or_null(block, refused)
@@ -195,7 +195,7 @@ pub fn count(address: usize, size: usize) -> Result<(), Refusal> {
             owner,
             site: SiteId::NONE,
         });
-        Grant::unchecked(size, owner).commit();
+        Grant::new(size, owner).commit();
     }
     Ok(())
 }

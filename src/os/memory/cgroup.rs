@@ -5,6 +5,7 @@ use super::{Bound, Source, saturate};
 
 /// Version 1 spells "no limit" as a number near `i64::MAX`.
 const NO_LIMIT_FROM: u64 = 1 << 62;
+const INHERITED_LIMIT: &str = "hierarchical_memory_limit";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Version {
@@ -21,6 +22,9 @@ pub struct Cgroup {
     mount_point: PathText,
     /// That level's path is this much of `path`.
     mount_root_len: usize,
+    /// Whether that level showed a v1 limit of its own or its ancestors' at the start. If not,
+    /// its `memory.stat`, which is slow to read, is left alone.
+    inherits_limit: bool,
 }
 
 impl Cgroup {
@@ -42,6 +46,7 @@ impl Cgroup {
                     path: PathText::new(),
                     mount_point,
                     mount_root_len: 0,
+                    inherits_limit: false,
                 });
             } else if best
                 .as_ref()
@@ -52,12 +57,28 @@ impl Cgroup {
                     path,
                     mount_point,
                     mount_root_len,
+                    inherits_limit: false,
                 });
             }
         });
         // In a cgroup namespace the mount and the path can have different roots. The mount's top
         // level is then the only one that can be named.
-        best.or(stranger)
+        let found = best.or(stranger)?;
+        let inherits_limit = version == Version::V1
+            && found
+                .inherited_limit()
+                .is_some_and(|limit| limit < NO_LIMIT_FROM);
+        Some(Self {
+            inherits_limit,
+            ..found
+        })
+    }
+
+    fn inherited_limit(&self) -> Option<u64> {
+        file::fields(
+            &[self.mount_point.as_bytes(), b"/memory.stat"],
+            [INHERITED_LIMIT],
+        )[0]
     }
 
     /// Visits each level that has a limit, innermost first.
@@ -92,13 +113,11 @@ impl Cgroup {
             ),
             Version::V1 => {
                 // The outermost level also stands for the ancestors that cannot be seen.
-                const INHERITED: &str = "hierarchical_memory_limit";
-                let inherited = below_mount
-                    .is_empty()
-                    .then(|| file::fields(&at("memory.stat"), [INHERITED])[0]);
+                let inherited =
+                    (self.inherits_limit && below_mount.is_empty()).then(|| self.inherited_limit());
                 let limits = [
                     limit_in("memory.limit_in_bytes"),
-                    inherited.flatten().map(|limit| (limit, INHERITED)),
+                    inherited.flatten().map(|limit| (limit, INHERITED_LIMIT)),
                 ];
                 (
                     limits,
