@@ -14,7 +14,9 @@ const UNBOUNDED: usize = usize::MAX;
 extern "C" fn hostalloc_count(memory: *const c_void, size: usize) -> bool {
     memory.is_null()
         || guard(false, || {
-            foreign::count(memory.addr(), size).map_err(refuse).is_ok()
+            // SAFETY: this library has a ledger of its own, which no `HostAlloc` uses.
+            let counted = unsafe { foreign::count(memory.addr(), size) };
+            counted.map_err(refuse).is_ok()
         })
 }
 

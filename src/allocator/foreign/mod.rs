@@ -180,7 +180,16 @@ pub fn report_unknown(operation: &str, address: usize) {
 }
 
 /// Counts memory that was allocated elsewhere, unchecked, in place of any record at `address`.
-pub fn count(address: usize, size: usize) -> Result<(), Refusal> {
+///
+/// The Rust allocator frees and fills by the record that it finds, so safe code must not make one:
+///
+/// ```compile_fail,E0133
+/// hostalloc::__private::foreign::count(0x1000, 8);
+/// ```
+///
+/// # Safety
+/// While the record lasts, no block of a [`HostAlloc`](crate::HostAlloc) starts at `address`.
+pub unsafe fn count(address: usize, size: usize) -> Result<(), Refusal> {
     if size as u64 >= MOST_COUNTED_BYTES || address.checked_add(size).is_none() {
         return Err(Refusal::overflow(size));
     }
