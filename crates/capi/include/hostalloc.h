@@ -62,13 +62,22 @@ void hostalloc_pinned_free(void *buffer);
 
 /* ---- Memory allocated elsewhere */
 
+/* GCC otherwise takes a const pointer to be read, and warns if the memory is uninitialised. */
+#if defined(__GNUC__) && __GNUC__ >= 11 && !defined(__clang__)
+#define HOSTALLOC_ADDRESS_ONLY __attribute__((__access__(__none__, 1)))
+#else
+#define HOSTALLOC_ADDRESS_ONLY
+#endif
+
 /* Counts `size` bytes at `memory` without a check, in place of what was counted at that address.
  * Null is ignored, and a size of zero leaves no record. Fails for a size of 256 TiB or more. */
-bool hostalloc_count(const void *memory, size_t size);
+HOSTALLOC_ADDRESS_ONLY bool hostalloc_count(const void *memory, size_t size);
 
 /* Uncounts what was counted at `memory`, a block included, and returns its size: zero for an
  * unknown pointer. It frees nothing. Call it before the memory is released. */
-size_t hostalloc_uncount(const void *memory);
+HOSTALLOC_ADDRESS_ONLY size_t hostalloc_uncount(const void *memory);
+
+#undef HOSTALLOC_ADDRESS_ONLY
 
 /* Whether `size` bytes would be admitted now. It checks every size, and holds and prints nothing. */
 bool hostalloc_check(size_t size);

@@ -21,6 +21,7 @@ cases! { BLOCKS:
     fills_fresh_bytes [("HOSTALLOC_FILL", "a5")];
     counts_like_a_model [];
     replaces_stale_records [];
+    counts_uninitialised_memory [];
     pins [];
 }
 

@@ -127,7 +127,6 @@ static void replaces_stale_records(void) {
         for (size_t fresh = 0; fresh < 5; ++fresh) {
             void *block = malloc(sizes[fresh]);
             const uintptr_t address = (uintptr_t)block;
-            memset(block, 0, sizes[fresh]);
             CHECK(hostalloc_count(block, sizes[stale]));
             free(block);
             block = hostalloc_malloc(sizes[fresh]);
@@ -136,6 +135,12 @@ static void replaces_stale_records(void) {
             CHECK(TOTALS(0, 0));
         }
     }
+}
+
+/* The compiler must not warn that these calls read it. */
+static void counts_uninitialised_memory(void) {
+    char local[8], *block = malloc(64);
+    CHECK(hostalloc_uncount(local) == 0 && hostalloc_count(block, 64) && TOTALS(64, 1));
 }
 
 static void pins(void) {
@@ -175,6 +180,7 @@ int main(int argc, char **argv) {
     CASE(misuses_blocks)
     CASE(counts_like_a_model)
     CASE(replaces_stale_records)
+    CASE(counts_uninitialised_memory)
     CASE(pins)
     CASE(holds_a_share)
     return NO_SUCH_CASE;
