@@ -30,13 +30,18 @@
 #define HOSTALLOC_NEEDS(bytes) \
     HOSTALLOC_SKIP_IF_REFUSED(::hostalloc::or_throw(hostalloc_test_needs(bytes)))
 
-// TEST, with the whole body inside HOSTALLOC_SKIP_IF_REFUSED.
-#define HOSTALLOC_TEST(suite, name)                                   \
-    static void hostalloc_body_##suite##_##name();                    \
-    GTEST_TEST(suite, name) {                                         \
-        HOSTALLOC_SKIP_IF_REFUSED(hostalloc_body_##suite##_##name()); \
-    }                                                                 \
-    static void hostalloc_body_##suite##_##name()
+// TEST, with the whole body inside HOSTALLOC_SKIP_IF_REFUSED. The body is a member of a Test so
+// that it can call RecordProperty and HasFailure.
+#define HOSTALLOC_TEST(suite, name)                                    \
+    namespace {                                                        \
+    struct hostalloc_##suite##_##name : ::testing::Test {              \
+        static void Body();                                            \
+    };                                                                 \
+    }                                                                  \
+    GTEST_TEST(suite, name) {                                          \
+        HOSTALLOC_SKIP_IF_REFUSED(hostalloc_##suite##_##name::Body()); \
+    }                                                                  \
+    void hostalloc_##suite##_##name::Body()
 
 namespace hostalloc::detail {
 

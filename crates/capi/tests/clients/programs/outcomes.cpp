@@ -7,6 +7,7 @@ constexpr std::size_t MiB = 1 << 20;
 HOSTALLOC_TEST(Passed, OnAnotherThread) {
     std::thread([] { const hostalloc::vector<char> heap(3 * MiB); }).join();
     const hostalloc::pinned_vector<char> pinned(MiB);
+    RecordProperty("has_failed", HasFailure());
 }
 
 TEST(Passed, PlainAndLeaky) {
