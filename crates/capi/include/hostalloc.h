@@ -116,7 +116,7 @@ size_t hostalloc_system_free_bytes(void);
 const char *hostalloc_last_refusal(void);
 
 /* Whether that failure should skip the test and not fail it: the limit or the machine is too
- * small, and HOSTALLOC_ON_SKIP is not `fail`. */
+ * small, the test has not gone past its hostalloc_test_needs, and HOSTALLOC_ON_SKIP is not `fail`. */
 bool hostalloc_last_refusal_is_skip(void);
 
 /* ---- Tests
@@ -133,13 +133,16 @@ typedef enum hostalloc_outcome {
 
 /* Waits for a share of `bytes` in the budget that all of the user's test processes draw on, and
  * holds it until hostalloc_test_end or exit. Fails if it can never fit, or after HOSTALLOC_WAIT.
- * Asking for more than is held gives the share up and joins the queue again. */
+ * Asking for more than is held gives the share up and joins the queue again.
+ *
+ * A share taken outside a test covers every later test, until exit or a hostalloc_test_end that is
+ * outside a test too. */
 bool hostalloc_test_needs(size_t bytes);
 
 /* Starts the test `name`, whose record covers every thread. A test still running is ended. */
 void hostalloc_test_begin(const char *name);
 
-/* Ends the test's record and gives the share back. `reason` may be null. */
+/* Ends the test's record and gives its share back. `reason` may be null. */
 void hostalloc_test_end(hostalloc_outcome outcome, const char *reason);
 
 #ifdef __cplusplus

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{c_char, c_int};
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hostalloc::__private::settings::{self, OnSkip};
 use hostalloc::__private::{Text, foreign, say};
@@ -24,6 +25,9 @@ thread_local! {
         RefCell::new(LastRefusal { reason: Text::new(), is_skip: false })
     };
 }
+
+/// The bytes in use up to which the running test is within its needs. Zero if it has stated none.
+pub static NEEDS_CEILING: AtomicUsize = AtomicUsize::new(0);
 
 /// What a failed call says about the test that made it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,11 +73,18 @@ pub fn remember(fault: Fault, reason: &dyn Display) {
 
 /// [`remember`], for a refusal that needs no line or has had one.
 pub fn remember_refusal(refusal: &Refusal) {
-    let fault = match refusal.kind() {
-        RefusalKind::Limit | RefusalKind::Headroom => Fault::DoesNotFit,
-        _ => Fault::Other,
-    };
-    remember(fault, refusal);
+    let wanted = refusal
+        .bytes_in_use()
+        .saturating_add(refusal.requested_bytes());
+    let is_runaway = (1..wanted).contains(&NEEDS_CEILING.load(Relaxed));
+    match refusal.kind() {
+        RefusalKind::Limit | RefusalKind::Headroom if is_runaway => remember(
+            Fault::Other,
+            &format_args!("{refusal}; that is more than the test said it needs"),
+        ),
+        RefusalKind::Limit | RefusalKind::Headroom => remember(Fault::DoesNotFit, refusal),
+        _ => remember(Fault::Other, refusal),
+    }
 }
 
 /// Prints, counts and remembers a refusal.

@@ -2,29 +2,68 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use hostalloc::__private::budget::{self, Share};
-use hostalloc::__private::foreign::ProcessScope;
+use hostalloc::__private::foreign::{self, ProcessScope};
 use hostalloc::__private::records::{self, End, Key, Outcome};
 use hostalloc::__private::settings;
 
-use crate::boundary::{Fault, fail, guard};
+use crate::boundary::{Fault, NEEDS_CEILING, fail, guard};
 use crate::startup::is_death_test;
 
-#[derive(Default)]
 struct Test {
-    name: Option<String>,
+    name: String,
     /// A scope slows each allocation down, so there is one only while records are wanted.
     recording: Option<(records::Open, ProcessScope)>,
+}
+
+struct Program {
+    test: Option<Test>,
+    /// What was asked for outside a test. Every later test runs with this share at least.
+    needs: usize,
     share: Option<(Share, usize)>,
+    /// Since the last test ended.
     waited: Duration,
 }
 
-impl Test {
-    fn end(self, outcome: Outcome, reason: Option<String>) {
-        if let Some((record, scope)) = self.recording {
+impl Program {
+    fn held(&self) -> usize {
+        self.share.as_ref().map_or(0, |(_, bytes)| *bytes)
+    }
+
+    /// Waits until the share is `bytes` at least.
+    fn hold(&mut self, bytes: usize) -> bool {
+        if bytes <= self.held() || is_death_test() {
+            return true;
+        }
+        // Two tests that each kept a share while they waited for more could wait for each other.
+        self.share = None;
+        let name = self.test.as_ref().map(|test| test.name.clone());
+        let name = name.unwrap_or_else(|| Key::in_this_binary("", "").binary);
+        match budget::acquire(&name, bytes) {
+            Ok(share) => {
+                self.waited += share.waited();
+                self.share = Some((share, bytes));
+            }
+            Err(denied) => {
+                self.waited += denied.waited();
+                let fault = if denied.is_skip() {
+                    Fault::DoesNotFit
+                } else {
+                    Fault::Other
+                };
+                fail(fault, &format_args!("{name} {denied}"));
+            }
+        }
+        self.share.is_some()
+    }
+
+    fn end_test(&mut self, outcome: Outcome, reason: Option<String>) {
+        let waited = mem::take(&mut self.waited);
+        if let Some((record, scope)) = self.test.take().and_then(|test| test.recording) {
             record.end(End {
                 outcome,
                 reason,
@@ -32,21 +71,25 @@ impl Test {
                 peak_pinned_bytes: scope.peak_pinned_bytes(),
                 allocations: scope.allocations(),
                 leaked_bytes: scope.bytes_in_use(),
-                waited: self.waited,
+                waited,
                 ..End::default()
             });
         }
+        if self.held() > self.needs {
+            self.share = None;
+        }
+        NEEDS_CEILING.store(0, Relaxed);
     }
 }
 
-fn current() -> MutexGuard<'static, Test> {
-    static CURRENT: Mutex<Test> = Mutex::new(Test {
-        name: None,
-        recording: None,
+fn program() -> MutexGuard<'static, Program> {
+    static PROGRAM: Mutex<Program> = Mutex::new(Program {
+        test: None,
+        needs: 0,
         share: None,
         waited: Duration::ZERO,
     });
-    CURRENT.lock().unwrap_or_else(PoisonError::into_inner)
+    PROGRAM.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// `None` for null and for empty text.
@@ -66,45 +109,36 @@ unsafe extern "C" fn hostalloc_test_begin(name: *const c_char) {
     guard((), || {
         // SAFETY: the caller's promise is passed on.
         let name = unsafe { read(name) }.unwrap_or_else(|| "unnamed".into());
-        let mut test = current();
-        if test.name.is_some() {
-            mem::take(&mut *test).end(Outcome::Unknown, None);
+        let mut program = program();
+        if program.test.is_some() {
+            program.end_test(Outcome::Unknown, None);
         }
-        test.recording = settings::get().report.path().and_then(|_| {
+        NEEDS_CEILING.store(0, Relaxed);
+        // The last test may have traded the program's share for a larger one.
+        let needs = program.needs;
+        program.hold(needs);
+        let recording = settings::get().report.path().and_then(|_| {
             let scope = ProcessScope::enter(&name)?;
             Some((records::start(Key::in_this_binary("", &name)), scope))
         });
-        test.name = Some(name);
+        program.test = Some(Test { name, recording });
     });
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hostalloc_test_needs(bytes: usize) -> bool {
     guard(false, || {
-        let mut test = current();
-        if bytes <= test.share.as_ref().map_or(0, |(_, held)| *held) || is_death_test() {
-            return true;
+        let mut program = program();
+        if !program.hold(bytes) {
+            return false;
         }
-        // Two tests that each kept a share while they waited for more could wait for each other.
-        test.share = None;
-        let name = test.name.clone();
-        let name = name.unwrap_or_else(|| Key::in_this_binary("", "").binary);
-        match budget::acquire(&name, bytes) {
-            Ok(share) => {
-                test.waited += share.waited();
-                test.share = Some((share, bytes));
-            }
-            Err(denied) => {
-                test.waited += denied.waited();
-                let fault = if denied.is_skip() {
-                    Fault::DoesNotFit
-                } else {
-                    Fault::Other
-                };
-                fail(fault, &format_args!("{name} {denied}"));
-            }
+        if program.test.is_none() {
+            program.needs = program.needs.max(bytes);
         }
-        test.share.is_some()
+        if bytes > 0 {
+            NEEDS_CEILING.fetch_max(foreign::bytes_in_use().saturating_add(bytes), Relaxed);
+        }
+        true
     })
 }
 
@@ -120,7 +154,11 @@ unsafe extern "C" fn hostalloc_test_end(outcome: c_int, reason: *const c_char) {
         _ => Outcome::Unknown,
     };
     guard((), || {
+        let mut program = program();
+        if program.test.is_none() {
+            program.needs = 0;
+        }
         // SAFETY: the caller's promise is passed on.
-        mem::take(&mut *current()).end(outcome, unsafe { read(reason) });
+        program.end_test(outcome, unsafe { read(reason) });
     });
 }

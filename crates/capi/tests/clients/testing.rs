@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -86,6 +86,34 @@ fn one_call_gives_a_program_its_turn_and_its_record() {
     assert_eq!(process["peak_heap_bytes"], 3 << 20);
 }
 
+#[test]
+fn a_share_taken_outside_a_test_outlasts_the_tests() {
+    or_skip!(BLOCKS.path());
+    let folder = tempfile::tempdir().unwrap();
+    let case = |name| {
+        let case = BLOCKS.case(name, &[("HOSTALLOC_WAIT", "0")]);
+        in_folder(case.unwrap(), folder.path())
+    };
+    let program = case("holds_a_share_across_tests")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn();
+    let mut program = program.unwrap();
+    for rival in ["fail\n", "fail\n", "holding\n"] {
+        assert_eq!(first_line(program.stdout.as_mut().unwrap()), "paused");
+        assert_eq!(succeeds(&mut case("holds_a_share")).stdout, rival);
+        program.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
+    }
+    assert!(program.wait().unwrap().success());
+}
+
+#[test]
+fn a_refusal_past_a_tests_needs_is_no_skip() {
+    let folder = tempfile::tempdir().unwrap();
+    let case = BLOCKS.case("a_runaway_is_no_skip", &[("HOSTALLOC_LIMIT", "8MiB")]);
+    succeeds(&mut in_folder(or_skip!(case), folder.path()));
+}
+
 fn run_outcomes(on_skip: &str) -> Option<BTreeMap<String, Value>> {
     need_googletest()?;
     let folder = tempfile::tempdir().unwrap();
@@ -98,7 +126,7 @@ fn run_outcomes(on_skip: &str) -> Option<BTreeMap<String, Value>> {
     exits_with(1, &mut in_folder(program, folder.path()));
     let mut tests = end_records(&folder.path().join("records"));
     tests.remove("").expect("a record of the process");
-    assert_eq!(tests.len(), 7);
+    assert_eq!(tests.len(), 8);
     Some(tests)
 }
 

@@ -169,6 +169,39 @@ static void holds_a_share(void) {
     while (getchar() != EOF) {}
 }
 
+/* Under a limit of 8 MiB. */
+static void a_runaway_is_no_skip(void) {
+    void *fixture = hostalloc_malloc(2 * MiB);
+    hostalloc_test_begin("modest");
+    CHECK(hostalloc_test_needs(4 * MiB) && hostalloc_test_needs(MiB));
+    CHECK(!hostalloc_malloc(7 * MiB) && !hostalloc_last_refusal_is_skip() && SAYS("said it needs"));
+    hostalloc_test_end(HOSTALLOC_FAILED, NULL);
+    hostalloc_test_begin("silent");
+    CHECK(!hostalloc_malloc(7 * MiB) && hostalloc_last_refusal_is_skip());
+    hostalloc_free(fixture);
+}
+
+static void report_and_pause(void) {
+    puts("paused");
+    fflush(stdout);
+    CHECK(getchar() == '\n');
+}
+
+/* Pauses twice with 6 MiB of the budget, and then with none. */
+static void holds_a_share_across_tests(void) {
+    CHECK(hostalloc_test_needs(6 * MiB));
+    hostalloc_test_begin("plain");
+    hostalloc_test_end(HOSTALLOC_PASSED, NULL);
+    report_and_pause();
+    hostalloc_test_begin("oversized");
+    CHECK(!hostalloc_test_needs(9 * MiB));
+    hostalloc_test_begin("next");
+    report_and_pause();
+    hostalloc_test_end(HOSTALLOC_PASSED, NULL);
+    hostalloc_test_end(HOSTALLOC_PASSED, NULL);
+    report_and_pause();
+}
+
 int main(int argc, char **argv) {
     CASE(counts_only_the_clients_blocks)
     CASE(aligns)
@@ -183,5 +216,7 @@ int main(int argc, char **argv) {
     CASE(counts_uninitialised_memory)
     CASE(pins)
     CASE(holds_a_share)
+    CASE(a_runaway_is_no_skip)
+    CASE(holds_a_share_across_tests)
     return NO_SUCH_CASE;
 }

@@ -30,6 +30,11 @@ TEST(Skipped, NeedsTooMuch) {
     ADD_FAILURE();
 }
 
+HOSTALLOC_TEST(Failed, RunawayPastItsNeeds) {
+    HOSTALLOC_NEEDS(4 * MiB);
+    for (std::vector<hostalloc::vector<char>> tiles;;) tiles.emplace_back(2 * MiB);
+}
+
 HOSTALLOC_TEST(Failed, Overflow) {
     hostalloc::or_throw(hostalloc_calloc(SIZE_MAX, 2));
 }
