@@ -97,6 +97,7 @@ fn a_share_taken_outside_a_test_outlasts_the_tests() {
     let program = case("holds_a_share_across_tests")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
+        .stderr(Stdio::null())
         .spawn();
     let mut program = program.unwrap();
     for rival in ["fail\n", "fail\n", "holding\n"] {
