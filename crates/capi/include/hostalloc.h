@@ -116,7 +116,8 @@ size_t hostalloc_system_free_bytes(void);
 const char *hostalloc_last_refusal(void);
 
 /* Whether that failure should skip the test and not fail it: the limit or the machine is too
- * small, the test has not gone past its hostalloc_test_needs, and HOSTALLOC_ON_SKIP is not `fail`. */
+ * small, the test has not gone past its hostalloc_test_needs, and HOSTALLOC_ON_SKIP is not
+ * `fail`. */
 bool hostalloc_last_refusal_is_skip(void);
 
 /* ---- Tests
