@@ -41,7 +41,7 @@ fn a_test_with_a_contract_fails_and_says_how_to_install_the_allocator() {
         body: || Verdict::Passed,
     };
     child::run(&[], || {
-        assert_eq!(run(&LIMITED), std::process::ExitCode::FAILURE)
+        assert!(std::panic::catch_unwind(|| run(&LIMITED)).is_err())
     })
     .passed()
     .said(

@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 
 /// What each failure must say.
-const FAILURES: [(&str, &str); 18] = [
+const FAILURES: [(&str, &str); 20] = [
     (
         "over_its_limit",
         "refused 9.0 MiB: 0 B in use, limit 8.0 MiB",
@@ -31,6 +31,8 @@ const FAILURES: [(&str, &str); 18] = [
         "refused 10.0 MiB: 250.0 MiB in use, limit 256.0 MiB (HOSTALLOC_LIMIT)",
     ),
     ("runs_away_by_doubling", "refused 320.0 MiB"),
+    ("runs_away_without_holding_on", "refused 320.0 MiB"),
+    ("over_its_limit_inside_a_backtrace", "refused "),
     (
         "aborts_after_handling_a_refusal",
         "its process ended before the test did",
@@ -273,6 +275,24 @@ fn with_checks_off_a_limit_is_judged_at_the_end() {
         &output,
         "a request for 9.0 MiB went over its limit of 8.0 MiB",
     );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_child_can_be_started_after_the_binary_is_replaced() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let link = folder.path().join("subjects");
+    std::fs::hard_link(subjects::binary(), &link).unwrap();
+    let mut command = Command::new(link);
+    command.args([
+        "--include-ignored",
+        "--test-threads=1",
+        "--exact",
+        "deletes_its_binary",
+        "passes::in_a_child",
+    ]);
+    command.env("DELETE_THE_BINARY", "1");
+    assert_says(&output_of(command), "2 passed");
 }
 
 #[cfg(target_os = "linux")]

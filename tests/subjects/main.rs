@@ -21,3 +21,10 @@ fn sleeps() {
     println!("child {}", std::process::id());
     std::thread::sleep(std::time::Duration::from_secs(120));
 }
+
+#[test]
+#[ignore = "stands for a rebuild during the run"]
+fn deletes_its_binary() {
+    std::env::var_os("DELETE_THE_BINARY").expect("only `outcomes` runs this");
+    std::fs::remove_file(std::env::current_exe().unwrap()).unwrap();
+}

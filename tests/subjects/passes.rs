@@ -133,3 +133,32 @@ fn takes_turns_first() {
 fn takes_turns_second() {
     take_a_turn();
 }
+
+#[hostalloc::test(no_leaks)]
+fn clean_with_a_rayon_pool() {
+    use rayon::prelude::*;
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(4)
+        .build()
+        .unwrap();
+    let total: usize = pool.install(|| (0..100).into_par_iter().map(|_| zeros(1).len()).sum());
+    assert_eq!(total, 100 * MIB);
+}
+
+#[hostalloc::test(no_leaks)]
+fn clean_after_formatting_a_backtrace() {
+    assert!(
+        !std::backtrace::Backtrace::force_capture()
+            .to_string()
+            .is_empty()
+    );
+}
+
+#[hostalloc::test]
+#[should_panic]
+#[allow(clippy::unused_unit)]
+fn keeps_inner_attributes() -> () {
+    #![allow(unused_variables)]
+    let unused = zeros(1);
+    panic!("on purpose");
+}

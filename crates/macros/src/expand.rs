@@ -2,7 +2,10 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
-use syn::{Attribute, Error, ItemFn, LitStr, Meta, Result, ReturnType, parse_quote};
+use syn::{
+    AttrStyle, Attribute, Error, ItemFn, LitStr, Meta, Result, ReturnType, Type, Visibility,
+    parse_quote,
+};
 
 use crate::contract::Contract;
 
@@ -43,7 +46,9 @@ pub fn test(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
         .find(|attribute| is_should_panic(attribute))
         .map(expected_text)
         .transpose()?;
-    if let (Some(_), ReturnType::Type(_, returned)) = (&should_panic, &function.sig.output) {
+    if let (Some(_), ReturnType::Type(_, returned)) = (&should_panic, &function.sig.output)
+        && !matches!(&**returned, Type::Tuple(unit) if unit.elems.is_empty())
+    {
         return Err(Error::new_spanned(
             returned,
             "a `#[should_panic]` test must return `()`",
@@ -53,13 +58,14 @@ pub fn test(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
         .attrs
         .retain(|attribute| !is_test(attribute) && !is_should_panic(attribute));
 
-    let ItemFn {
-        attrs,
-        vis,
-        sig,
-        block,
-    } = function;
-    let name = &sig.ident;
+    // The wrapper takes the attributes, but for those written inside the body.
+    let (attrs, inner) = function
+        .attrs
+        .into_iter()
+        .partition::<Vec<_>, _>(|attribute| matches!(attribute.style, AttrStyle::Outer));
+    let vis = std::mem::replace(&mut function.vis, Visibility::Inherited);
+    function.attrs = inner;
+    let name = &function.sig.ident;
     let Contract {
         needs,
         limit,
@@ -71,8 +77,8 @@ pub fn test(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
     Ok(quote! {
         #[::core::prelude::v1::test]
         #(#attrs)*
-        #vis fn #name() -> ::std::process::ExitCode {
-            #sig #block
+        #vis fn #name() {
+            #function
 
             ::hostalloc::__private::runner::run(&const { ::hostalloc::__private::runner::Test {
                 package: match ::core::option_env!("CARGO_PKG_NAME") {

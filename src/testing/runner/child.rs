@@ -7,6 +7,7 @@ use super::judge::{self, Reach};
 use super::notes::{Marker, Note, Null};
 use super::{Report, Test};
 use crate::ledger::context;
+use crate::ledger::owner::Figures;
 use crate::os::{self, Text};
 use crate::testing::records;
 use crate::{Refusal, RefusalKind, admission};
@@ -59,7 +60,7 @@ fn note_null(refusal: &Refusal, block_bytes: usize) {
     let figures = context::process_owner().figures();
     let note = Note::Null(Null {
         block_bytes,
-        is_shortage: is_shortage(refusal, figures.bytes),
+        is_shortage: is_shortage(refusal, &figures),
         peak_heap_bytes: figures.peak_heap,
         peak_pinned_bytes: figures.peak_pinned,
         allocations: figures.allocations,
@@ -71,7 +72,7 @@ fn note_null(refusal: &Refusal, block_bytes: usize) {
 }
 
 /// Whether the machine is too small for the test, as opposed to the test running away.
-fn is_shortage(refusal: &Refusal, held: usize) -> bool {
+fn is_shortage(refusal: &Refusal, figures: &Figures) -> bool {
     let request = refusal.requested_bytes();
     let most_possible = match refusal.kind() {
         RefusalKind::Limit | RefusalKind::Headroom => {
@@ -83,7 +84,7 @@ fn is_shortage(refusal: &Refusal, held: usize) -> bool {
         _ => return false,
     };
     // A collection that doubles without end also asks, at last, for more than could ever fit.
-    let is_doubling = request / 2 <= held;
+    let is_doubling = request / 2 <= figures.peak;
     let never_fits = most_possible.is_some_and(|most| request > most) && !is_doubling;
-    never_fits || held.saturating_add(request) <= NEEDS.load(Relaxed)
+    never_fits || figures.bytes.saturating_add(request) <= NEEDS.load(Relaxed)
 }

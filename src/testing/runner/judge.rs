@@ -42,7 +42,9 @@ pub fn run(test: &'static Test, reach: Reach) -> Report {
         if reach == Reach::Process {
             context::set_process_owner(scope.0.clone());
         }
-        admission::checked(|| scope.run(|| panic::catch_unwind(test.body)))
+        admission::checked(|| {
+            scope.run(|| panic::catch_unwind(|| __rust_begin_short_backtrace(test.body)))
+        })
     };
     let result = if test.no_leaks {
         on_own_thread(test.name(), body)
@@ -67,6 +69,12 @@ pub fn run(test: &'static Test, reach: Reach) -> Report {
         leaked_bytes,
         resident_bytes: None,
     }
+}
+
+/// std leaves the frames outside a function of this name out of a short backtrace.
+#[inline(never)]
+fn __rust_begin_short_backtrace(body: fn() -> Verdict) -> Verdict {
+    std::hint::black_box(body())
 }
 
 /// Thread-locals are freed only when their thread ends.

@@ -4,9 +4,9 @@ mod child;
 mod judge;
 mod notes;
 mod parent;
+mod relay;
 pub mod returned;
 
-use std::process::ExitCode;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -103,8 +103,8 @@ impl From<Verdict> for Report {
     }
 }
 
-/// Runs a test to one of its four outcomes.
-pub fn run(test: &'static Test) -> ExitCode {
+/// Runs a test to one of its four outcomes, and unwinds if it failed.
+pub fn run(test: &'static Test) {
     if let Some(parent) = child::parent_id() {
         child::serve(test, parent);
     }
@@ -122,9 +122,8 @@ pub fn run(test: &'static Test) -> ExitCode {
         resident_bytes: report.resident_bytes,
     });
     if outcome == Outcome::Failed {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
+        // Unlike `panic!`, this adds no message or backtrace of its own.
+        std::panic::resume_unwind(Box::new(()));
     }
 }
 

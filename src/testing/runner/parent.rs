@@ -1,19 +1,28 @@
-//! Runs a test in a child process, passes its output on, and works out how it ended.
+//! Runs a test in a child process, and works out how it ended.
 
-use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, PipeReader, Write};
-use std::process::{Command, ExitStatus};
-use std::{env, mem, thread};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use super::child::PARENT_ARGUMENT;
-use super::notes::{Marker, Note, Null};
+use super::notes::{Marker, Note};
+use super::relay::{Heard, Relay};
 use super::{Report, Test, Verdict};
 use crate::admission;
 use crate::settings::CHILD_VARIABLE;
 
+/// How long std has to print a backtrace and abort after a fatal refusal. It never does if the
+/// refused thread was itself printing one, since it waits for the lock that it holds.
+const TIME_TO_ABORT: Duration = Duration::from_secs(3);
+/// Polls for the child's end start this far apart, and grow to the second figure.
+const POLL: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(5));
+
 pub fn run_in_child(test: &Test) -> Report {
     match admission::unchecked(|| supervise(test.name())) {
-        Ok((status, heard)) => heard.into_report(status),
+        Ok((status, heard)) => report(status, heard),
         Err(error) => {
             Verdict::Broke(format!("its child process cannot be started: {error}")).into()
         }
@@ -30,7 +39,7 @@ fn supervise(name: &str) -> io::Result<(ExitStatus, Heard)> {
     } else {
         &stderr_end
     };
-    let mut child = Command::new(env::current_exe()?)
+    let mut child = Command::new(this_executable()?)
         .args([
             "--exact",
             "--include-ignored",
@@ -45,14 +54,15 @@ fn supervise(name: &str) -> io::Result<(ExitStatus, Heard)> {
         .stderr(childs_stderr.try_clone()?)
         .spawn()?;
 
+    let relay = Relay {
+        marker: marker.to_string(),
+        doomed_since: OnceLock::new(),
+    };
     thread::scope(|threads| {
-        let on_stdout = threads.spawn(|| {
-            relay(stdout, &marker, Some(String::new()), |text| {
-                print!("{text}")
-            })
-        });
-        let on_stderr = threads.spawn(|| relay(stderr, &marker, None, |text| eprint!("{text}")));
-        let status = child.wait();
+        let on_stdout =
+            threads.spawn(|| relay.run(stdout, Some(String::new()), |text| print!("{text}")));
+        let on_stderr = threads.spawn(|| relay.run(stderr, None, |text| eprint!("{text}")));
+        let status = wait(&mut child, &relay.doomed_since);
         for end in [&mut stdout_end, &mut stderr_end] {
             // This fails only if the relay has stopped already.
             let _ = end.write_all(&Note::Exited.line(&marker));
@@ -68,109 +78,74 @@ fn supervise(name: &str) -> io::Result<(ExitStatus, Heard)> {
     })
 }
 
+/// A rebuild during the run unlinks the file, which Linux can still start.
+fn this_executable() -> io::Result<PathBuf> {
+    let path = env::current_exe()?;
+    let is_unlinked = cfg!(target_os = "linux") && !path.exists();
+    Ok(if is_unlinked {
+        "/proc/self/exe".into()
+    } else {
+        path
+    })
+}
+
 fn is_captured() -> bool {
     let by_flag =
         env::args_os().any(|argument| argument == "--nocapture" || argument == "--no-capture");
     !by_flag && env::var_os("RUST_TEST_NOCAPTURE").is_none_or(|value| value == "0")
 }
 
-/// What the notes on one pipe came to.
-#[derive(Default)]
-struct Heard {
-    /// Output held back because the test has not started.
-    preamble: Option<String>,
-    /// The refusal that std gave up on, with its message.
-    fatal_null: Option<(Null, String)>,
-    report: Option<Report>,
-}
-
-fn relay(pipe: PipeReader, marker: &Marker, preamble: Option<String>, show: fn(&str)) -> Heard {
-    let marker = marker.to_string();
-    let mut heard = Heard {
-        preamble,
-        ..Heard::default()
-    };
-    let mut nulls = HashMap::new();
-    let mut has_given_up = false;
-
-    for line in BufReader::new(pipe).split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line) + "\n";
-        let (output, note) = line.split_once(&marker).unwrap_or((&line, ""));
-        match &mut heard.preamble {
-            Some(preamble) => preamble.push_str(output),
-            None if has_given_up && is_about_a_refusal(output) => {}
-            None => show(output),
+fn wait(child: &mut Child, doomed_since: &OnceLock<Instant>) -> io::Result<ExitStatus> {
+    let start = Instant::now();
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
         }
-        match Note::parse(note) {
-            Some((Note::Started, _)) => heard.preamble = None,
-            Some((Note::Null(null), message)) => {
-                drop(nulls.insert(null.block_bytes, (null, message.to_owned())))
-            }
-            Some((Note::Finished(report), _)) => heard.report = Some(report),
-            Some((Note::Exited, _)) => break,
-            None => {}
-        }
-        // Earlier refusals were handled, and later ones hit std's attempt at a backtrace.
-        if let Some(bytes) = failed_allocation(output)
-            && !mem::replace(&mut has_given_up, true)
+        if doomed_since
+            .get()
+            .is_some_and(|since| since.elapsed() > TIME_TO_ABORT)
         {
-            heard.fatal_null = nulls.remove(&bytes);
+            child.kill()?;
         }
+        thread::sleep((start.elapsed() / 16).clamp(POLL.0, POLL.1));
     }
-    heard
 }
 
-fn is_about_a_refusal(line: &str) -> bool {
-    line.starts_with("hostalloc: refused ") || failed_allocation(line).is_some()
-}
-
-/// The size in the line that std prints before it aborts.
-fn failed_allocation(line: &str) -> Option<usize> {
-    line.rsplit_once("memory allocation of ")?
-        .1
-        .split_once(" bytes failed")?
-        .0
-        .parse()
-        .ok()
-}
-
-impl Heard {
-    fn into_report(self, status: ExitStatus) -> Report {
-        let broke = |what: &str| Verdict::Broke(format!("its process {what} ({status})"));
-        match self {
-            Self {
-                preamble: Some(output),
-                ..
-            } => {
-                print!("{output}");
-                broke("did not run it").into()
-            }
-            Self {
-                report: Some(report),
-                ..
-            } if status.success() => report,
-            Self {
-                report: Some(report),
-                ..
-            } => Report {
-                verdict: broke("failed while exiting"),
-                ..report
-            },
-            Self {
-                fatal_null: Some((null, message)),
-                ..
-            } => Report {
-                verdict: if null.is_shortage {
-                    Verdict::Skipped(message)
-                } else {
-                    Verdict::Broke(message)
-                },
-                peak_heap_bytes: null.peak_heap_bytes,
-                peak_pinned_bytes: null.peak_pinned_bytes,
-                allocations: null.allocations,
-                ..Report::default()
-            },
-            _ => broke("ended before the test did").into(),
+fn report(status: ExitStatus, heard: Heard) -> Report {
+    let broke = |what: &str| Verdict::Broke(format!("its process {what} ({status})"));
+    match heard {
+        Heard {
+            preamble: Some(output),
+            ..
+        } => {
+            print!("{output}");
+            broke("did not run it").into()
         }
+        Heard {
+            report: Some(report),
+            ..
+        } if status.success() => report,
+        Heard {
+            report: Some(report),
+            ..
+        } => Report {
+            verdict: broke("failed while exiting"),
+            ..report
+        },
+        Heard {
+            fatal_null: Some((null, message)),
+            ..
+        } => Report {
+            verdict: if null.is_shortage {
+                Verdict::Skipped(message)
+            } else {
+                Verdict::Broke(message)
+            },
+            peak_heap_bytes: null.peak_heap_bytes,
+            peak_pinned_bytes: null.peak_pinned_bytes,
+            allocations: null.allocations,
+            ..Report::default()
+        },
+        _ => broke("ended before the test did").into(),
     }
 }
