@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::warn_unless_installed;
 use crate::admission;
 use crate::ledger::registry::{self, Name};
-use crate::ledger::{OwnerId, Record, access, map, totals};
-use crate::os::pages::{PageVec, Pages};
+use crate::ledger::{OwnerId, Record, access, map};
+use crate::os::pages::{self, PageVec, Pages};
 
 /// A heap block that was live when [`live_blocks`] was called.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,18 +72,22 @@ pub fn live_blocks() -> Vec<Block> {
 /// Names are read in the same freeze as the records, before an owner's id can be reused.
 fn snapshot() -> (PageVec<Record>, PageVec<(OwnerId, Name)>) {
     let frozen = access::freeze();
-    let mut records = PageVec::with_capacity_in(totals::live_blocks(), Pages);
-    map::for_each(&frozen, |record| records.push(record));
+    let mut records = PageVec::new_in(Pages);
+    map::for_each(&frozen, |record| pages::push_or_abort(&mut records, record));
 
     records.sort_unstable_by_key(|record| record.owner);
-    let owners = records
-        .chunk_by(|a, b| a.owner == b.owner)
-        .map(|run| run[0].owner);
     let mut names = PageVec::new_in(Pages);
-    names.extend(owners.filter_map(|owner| {
-        let scope = std::iter::successors(Some(owner), |owner| Some(owner.parent()))
-            .find(|owner| !owner.is_excused())?;
-        Some((owner, registry::name(&frozen, scope)?))
-    }));
+    for owner in records
+        .chunk_by(|a, b| a.owner == b.owner)
+        .map(|run| run[0].owner)
+    {
+        let mut scope = owner;
+        while scope.is_excused() {
+            scope = scope.parent();
+        }
+        if let Some(name) = registry::name(&frozen, scope) {
+            pages::push_or_abort(&mut names, (owner, name));
+        }
+    }
     (records, names)
 }

@@ -11,7 +11,7 @@ use crate::admission;
 use crate::ledger::registry::Name;
 use crate::ledger::{OwnerId, Record, SiteId, access, map};
 use crate::os::Bytes;
-use crate::os::pages::{PageVec, Pages};
+use crate::os::pages::{self, PageVec, Pages};
 
 const ORIGINS_SHOWN: usize = 5;
 
@@ -111,18 +111,20 @@ impl Leaks {
     }
 }
 
-/// The blocks that would be leaks of `owner`, before std's own are set aside.
+/// The blocks that would be leaks of `owner`, before any are set aside by their site.
 pub(super) fn live_records(owner: OwnerId) -> PageVec<Record> {
     let mut records = PageVec::new_in(Pages);
     if owner.figures().bytes > 0 {
         map::for_each(&access::freeze(), |record| {
-            records.extend(Some(record).filter(|record| record.owner.leaks_into(owner)))
+            if record.owner.leaks_into(owner) {
+                pages::push_or_abort(&mut records, record);
+            }
         });
     }
     records
 }
 
-/// `None` for a block that is std's own business.
+/// `None` for a block that no test can free.
 fn origin_of(record: &Record) -> Option<Origin> {
     #[cfg(feature = "macros")]
     if let Some(stack) = crate::ledger::sites::stack(record.site) {

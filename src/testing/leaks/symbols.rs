@@ -18,13 +18,22 @@ const PLUMBING_CRATES: [&str; 6] = [
 const STD_FOLDERS: [&str; 3] = ["/rustc/", "/rust/deps/", "/rustlib/src/"];
 const DEPENDENCY_FOLDERS: [&str; 3] = ["/registry/src/", "/git/checkouts/", "/vendor/"];
 
+/// Code that keeps what it allocates, by name and, for inlined frames, by source.
+const KEEPING_MODULES: [&str; 4] = [
+    "::stack_overflow::",
+    "::backtrace_rs::symbolize::",
+    "addr2line::",
+    "crossbeam_epoch::",
+];
+const KEEPING_FOLDERS: [&str; 2] = ["/rust/deps/gimli", "/crossbeam-epoch"];
+
 struct Frame {
     function: String,
     /// With forward slashes.
     line: Option<(String, u32)>,
 }
 
-/// Who to blame for a block, or `None` if std keeps it for printing or for threads.
+/// Who to blame for a block, or `None` if it is one that no test can free.
 pub fn origin(stack: &Stack) -> Option<Origin> {
     let frames = resolve(stack);
     // The allocator's entry points are credited to the user's `#[global_allocator]` line.
@@ -32,7 +41,7 @@ pub fn origin(stack: &Stack) -> Option<Origin> {
         .rsplit(Frame::is_allocator_entry)
         .next()
         .unwrap_or_default();
-    if is_kept_by_std(callers) {
+    if is_kept_for_good(callers) {
         return None;
     }
 
@@ -43,8 +52,8 @@ pub fn origin(stack: &Stack) -> Option<Origin> {
         .filter_map(Frame::place);
     Some(if let Some(place) = own_lines.next() {
         Origin::UserLine {
+            caller: own_lines.find(|caller| *caller != place),
             place,
-            caller: own_lines.next(),
         }
     } else if let Some(place) = foreign.clone().find_map(Frame::place) {
         Origin::LibraryLine { place }
@@ -56,13 +65,20 @@ pub fn origin(stack: &Stack) -> Option<Origin> {
     })
 }
 
-/// Output buffers, libtest's capture among them, and the table of threads' stack guards.
-fn is_kept_by_std(callers: &[Frame]) -> bool {
-    let innermost = || callers.iter().take_while(|frame| frame.is_plumbing());
+/// Output buffers, libtest's capture among them; the table of threads' stack guards; the debug info
+/// behind a printed backtrace; and the garbage that rayon's queues leave to be freed later.
+fn is_kept_for_good(callers: &[Frame]) -> bool {
     // A `Display` impl that prints is the user's frame, but what grows the buffer is still `io`.
-    let is_output = innermost().any(|frame| frame.is_std_module("io"))
+    let mut innermost = callers.iter().take_while(|frame| frame.is_plumbing());
+    let is_output = innermost.any(|frame| frame.is_std_module("io"))
         && callers.iter().any(|frame| frame.is_std_module("io::stdio"));
-    is_output || innermost().any(|frame| frame.function.contains("::stack_overflow::"))
+    let is_keeper = |frame: &Frame| {
+        KEEPING_MODULES
+            .iter()
+            .any(|module| frame.function.contains(module))
+            || frame.is_in(&KEEPING_FOLDERS)
+    };
+    is_output || callers.iter().any(is_keeper)
 }
 
 fn resolve(stack: &Stack) -> Vec<Frame> {
@@ -97,7 +113,8 @@ impl Frame {
     fn is_plumbing(&self) -> bool {
         match &self.line {
             Some((file, _)) => {
-                self.is_in(&STD_FOLDERS)
+                !file.ends_with(".rs")
+                    || self.is_in(&STD_FOLDERS)
                     || Path::new(file).starts_with(own_sources())
                     || self.is_in_crate("backtrace")
             }
