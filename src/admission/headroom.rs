@@ -6,11 +6,12 @@
 //! A probe costs tens of microseconds. Requests far below its ceiling reuse it for a short while;
 //! a refusal always rests on a fresh one.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::policy;
-use crate::ledger::{access, map, totals};
+use crate::ledger::{Record, access, map, totals};
 use crate::os::memory::{self, Bound, Measure};
 use crate::os::{WarnOnce, pages, time};
 
@@ -55,6 +56,10 @@ impl Drop for Pending {
     fn drop(&mut self) {
         PENDING.fetch_sub(self.0, Release);
     }
+}
+
+thread_local! {
+    static RESIZING: Cell<Option<Record>> = const { Cell::new(None) };
 }
 
 pub struct Headroom {
@@ -153,11 +158,22 @@ fn less_margin(free: usize) -> usize {
 /// C library's.
 fn untouched_in_large_blocks() -> usize {
     let mut untouched = 0;
-    map::for_each_large(&access::hold(), |record| {
+    let mut examine = |record: Record| {
         if record.size >= SMALLEST_BLOCK_EXAMINED {
             untouched =
                 pages::untouched_bytes(record.address, record.size).saturating_add(untouched);
         }
-    });
+    };
+    RESIZING.get().into_iter().for_each(&mut examine);
+    map::for_each_large(&access::hold(), examine);
     untouched
+}
+
+/// Runs `admit` for the growth of a block whose record is out of the map meanwhile.
+#[inline]
+pub fn while_resizing<R>(record: Record, admit: impl FnOnce() -> R) -> R {
+    let outer = RESIZING.replace(Some(record));
+    let result = admit();
+    RESIZING.set(outer);
+    result
 }

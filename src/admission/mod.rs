@@ -15,6 +15,7 @@ pub(crate) use announce::announce_null;
 pub use announce::observe_nulls;
 pub use charge::{Charge, Purpose};
 pub use grant::{Grant, Scrutiny, available, check, release};
+pub use headroom::while_resizing;
 pub use policy::{limit, offer_shortcut, resolve, start, unchecked};
 pub use refusal::{Refusal, RefusalKind};
 #[cfg(feature = "macros")]

@@ -130,7 +130,7 @@ pub unsafe fn resize(
     let mut grant = Grant::new(growth, owner);
     let mut attempt = || {
         Layout::from_size_align(new_size, align).map_err(|_| Refusal::overflow(growth))?;
-        grant.admit(new_size, scrutiny)?;
+        admission::while_resizing(record, || grant.admit(new_size, scrutiny))?;
         // SAFETY: the block is live with this layout, and the new one was found valid above.
         Ok(unsafe {
             inner.realloc(

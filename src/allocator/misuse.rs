@@ -4,6 +4,7 @@ use std::alloc::Layout;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::admission;
 use crate::ledger::{OwnerId, Record, context, map, totals};
 use crate::os::{self, RepeatCap};
 use crate::settings::{self, OnMisuse};
@@ -16,15 +17,38 @@ thread_local! {
 /// what the caller `claimed`.
 #[inline(always)]
 pub fn take_record(operation: &str, block: *mut u8, claimed: Layout) -> Option<Record> {
-    let record = map::take(block.addr(), claimed.size());
-    if record.is_none_or(|record| (record.size, record.align) != (claimed.size(), claimed.align()))
-    {
-        report_mismatch(operation, block.addr(), claimed, record);
+    match map::take(block.addr(), claimed.size()) {
+        Some(record) if matches(&record, claimed) => Some(record),
+        found => settle_mismatch(operation, block.addr(), claimed, found),
     }
-    record
+}
+
+#[inline(always)]
+fn matches(record: &Record, claimed: Layout) -> bool {
+    (record.size, record.align) == (claimed.size(), claimed.align())
 }
 
 #[cold]
+fn settle_mismatch(
+    operation: &str,
+    address: usize,
+    claimed: Layout,
+    mut record: Option<Record>,
+) -> Option<Record> {
+    // A block that was released with C's `free` leaves its record behind, beside the next one's.
+    while let Some(stale) = record
+        && let Some(other) = map::take(address, claimed.size())
+    {
+        admission::release(stale.size, stale.owner);
+        record = Some(other);
+        if matches(&other, claimed) {
+            return record;
+        }
+    }
+    report_mismatch(operation, address, claimed, record);
+    record
+}
+
 fn report_mismatch(operation: &str, address: usize, claimed: Layout, record: Option<Record>) {
     let (size, align) = (claimed.size(), claimed.align());
     let call = format_args!("{operation} of {address:#x} as {size} bytes, align {align}");

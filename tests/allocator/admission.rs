@@ -273,3 +273,28 @@ fn if_free_memory_cannot_be_read_the_limit_applies_alone() {
         "free memory cannot be read",
     );
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_block_under_realloc_does_not_pass_for_touched_beside_uncounted_memory() {
+    child::run(&[], || {
+        // SAFETY: the layout is not empty, and the write stays inside it.
+        unsafe {
+            let uncounted =
+                std::alloc::GlobalAlloc::alloc(&std::alloc::System, crate::layout(256 * MIB, 8));
+            black_box(uncounted).write_bytes(1, 256 * MIB);
+        }
+        let mut untouched = block(512 * MIB).unwrap();
+        // Neighbours move the free figure, but a shortfall of all the uncounted memory would show
+        // in every attempt.
+        let refused = (0..5).any(|_| {
+            let too_much = 512 * MIB + bytes_available().unwrap() + 128 * MIB;
+            let result = untouched.try_reserve_exact(too_much);
+            black_box(&mut untouched).shrink_to(512 * MIB);
+            result.is_err()
+        });
+        assert!(refused);
+    })
+    .passed()
+    .said(1, " left ");
+}

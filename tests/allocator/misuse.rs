@@ -94,3 +94,25 @@ fn misuse_can_abort() {
     assert!(!ended.status.success());
     ended.said(1, "wrong layout");
 }
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[test]
+fn a_record_left_by_a_foreign_free_gives_way_to_the_next_block_at_its_address() {
+    child::run(&[], || {
+        stats();
+        let scope = hostalloc::Scope::new("next");
+        for (first, second) in [
+            (layout(900, 8), layout(904, 8)),
+            (layout(1025, 8), layout(1030, 8)),
+        ] {
+            let (stale, before) = (allocate(first), bytes_in_use());
+            // SAFETY: `System`'s blocks are `malloc`'s.
+            unsafe { libc::free(stale.cast()) };
+            let reused = scope.run(|| allocate(second));
+            assert_eq!((reused, free(reused, second)), (stale, Some(second)));
+            assert_eq!(bytes_in_use(), before - first.size());
+        }
+        assert_eq!((stats().misuses, scope.bytes_in_use()), (0, 0));
+    })
+    .passed();
+}
