@@ -14,6 +14,8 @@ use tempfile::TempDir;
 
 use crate::MIB;
 
+/// The ignored test that an [`Actor`] runs.
+pub const ROLE: &str = "actor::obeys_orders";
 /// Only a hang lasts this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Many times what a waiter needs to notice room.
@@ -57,19 +59,7 @@ impl Stage {
     }
 
     pub fn actor_with(&self, settings: &[(&str, &str)]) -> Actor {
-        let mut command = self.command("actor::obeys_orders");
-        command.envs(settings.iter().copied());
-        let piped = command.stdin(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = piped.spawn().unwrap();
-        let stderr = BufReader::new(child.stderr.take().unwrap());
-        let (sender, lines) = mpsc::channel();
-        thread::spawn(move || {
-            stderr
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(line))
-        });
-        Actor { child, lines }
+        Actor::start(self.command(ROLE).envs(settings.iter().copied()))
     }
 }
 
@@ -84,6 +74,20 @@ pub struct Actor {
 }
 
 impl Actor {
+    pub fn start(command: &mut Command) -> Self {
+        let piped = command.stdin(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = piped.spawn().unwrap();
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || {
+            stderr
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
+        });
+        Self { child, lines }
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

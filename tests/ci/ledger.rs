@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 
 use crate::MIB;
-use crate::actor::Stage;
+use crate::actor::{Actor, ROLE, Stage};
 
 fn mode(path: &Path) -> u32 {
     fs::metadata(path).unwrap().mode() & 0o777
@@ -85,6 +85,26 @@ fn a_folder_that_cannot_be_made_costs_one_warning() {
     let file = stage.scratch.path().join("file");
     fs::write(&file, "").unwrap();
     assert_goes_on_alone(&stage, &file.join("budget"), "Not a directory");
+}
+
+#[test]
+fn packages_that_name_one_relative_folder_share_one_budget() {
+    let stage = Stage::new();
+    let [mut first, mut second] = ["first", "second"].map(|name| {
+        let package = stage.scratch.path().join(name);
+        fs::create_dir(&package).unwrap();
+        Actor::start(
+            stage
+                .command(ROLE)
+                .current_dir(&package)
+                .env("CARGO_MANIFEST_DIR", &package)
+                .env("PWD", stage.scratch.path())
+                .env("HOSTALLOC_SHARED_DIR", "shared/budget"),
+        )
+    });
+    first.gets("a", 60);
+    second.waits_for("b", 60);
+    assert!(stage.ledger().exists());
 }
 
 #[test]

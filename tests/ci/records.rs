@@ -181,6 +181,23 @@ fn a_program_that_a_test_starts_does_not_pose_as_the_test() {
 }
 
 #[test]
+fn under_cargo_a_relative_folder_starts_at_the_shells() {
+    for (is_cargo, expected) in [(true, "new/records"), (false, "package/new/records")] {
+        let stage = Stage::new();
+        let (shell, package) = (stage.scratch.path(), stage.scratch.path().join("package"));
+        fs::create_dir(&package).unwrap();
+        let mut command = stage.command("records::reports_itself");
+        command
+            .current_dir(&package)
+            .env("PWD", shell)
+            .envs(is_cargo.then_some(("CARGO_MANIFEST_DIR", &package)))
+            .env("HOSTALLOC_REPORT", "new/records");
+        assert!(command.status().unwrap().success());
+        assert_eq!(fs::read_dir(shell.join(expected)).unwrap().count(), 1);
+    }
+}
+
+#[test]
 fn a_killed_test_leaves_its_start() {
     let stage = Stage::new();
     let events = stage.events_of(&mut stage.recording("records::is_killed"));

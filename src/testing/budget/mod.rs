@@ -23,6 +23,7 @@ use once_cell::race::OnceBox;
 pub use claim::Holder;
 pub use denied::Denied;
 
+use super::records::folder::as_typed;
 use crate::admission::unchecked;
 use crate::os::{self, Bytes};
 use crate::settings::{self, Amount};
@@ -103,7 +104,7 @@ fn total_memory() -> Option<usize> {
 /// The folder of the ledger.
 pub fn folder() -> PathBuf {
     let chosen = settings::get().shared_dir.path();
-    chosen.map_or_else(ledger::default_folder, Into::into)
+    chosen.map_or_else(ledger::default_folder, as_typed)
 }
 
 /// Everyone who holds a share or waits for one, in order of arrival.

@@ -12,6 +12,7 @@ use std::time::SystemTime;
 
 use once_cell::sync::OnceCell;
 
+use super::folder::as_typed;
 use super::format::Record;
 use crate::{os, settings};
 
@@ -27,7 +28,7 @@ pub(super) fn append(record: &Record<'_>) {
         return;
     }
     let written = FILE
-        .get_or_try_init(|| create_in(folder))
+        .get_or_try_init(|| create_in(&as_typed(folder)))
         .and_then(|mut file| {
             let mut line = serde_json::to_vec(record)?;
             line.push(b'\n');
@@ -37,7 +38,8 @@ pub(super) fn append(record: &Record<'_>) {
         && !FAILED.swap(true, Ordering::Relaxed)
     {
         os::say(format_args!(
-            "warning: cannot write records to {folder:?} (HOSTALLOC_REPORT): {error}"
+            "warning: cannot write records to {:?} (HOSTALLOC_REPORT): {error}",
+            as_typed(folder)
         ));
     }
 }

@@ -1,6 +1,7 @@
 //! Start and end records of tests and processes, in the folder that `HOSTALLOC_REPORT` names.
 
 mod file;
+pub(super) mod folder;
 pub mod format;
 mod process;
 

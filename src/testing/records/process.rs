@@ -27,6 +27,8 @@ struct Started {
     taken: AtomicBool,
 }
 
+// SAFETY: each section is its system's list of C functions to call before `main`. They may ignore
+// their arguments, and this one cannot unwind.
 #[used]
 #[cfg_attr(
     all(unix, not(target_vendor = "apple")),

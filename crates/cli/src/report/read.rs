@@ -47,8 +47,8 @@ pub fn folders(folders: &[PathBuf]) -> Result<Ranking> {
     );
     ensure!(
         !ranking.is_empty(),
-        "no records in {folders:?}: run the tests with HOSTALLOC_REPORT set to an absolute path, \
-         and name that folder here"
+        "no records in {folders:?}: run the tests with HOSTALLOC_REPORT set, and name that \
+         folder here"
     );
     Ok(ranking)
 }

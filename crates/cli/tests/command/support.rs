@@ -54,6 +54,7 @@ impl Scratch {
         }
         command
             .current_dir(&self.0)
+            .env("PWD", self.0.path())
             .env("HOSTALLOC_SHARED_DIR", self.path("budget"));
         command
     }
