@@ -145,9 +145,6 @@ pub struct Growth<'a> {
 
 impl fmt::Display for Comparison<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.compared == 0 {
-            return f.write_str("nothing was compared: no test has a peak in the baseline too");
-        }
         let (grown, compared) = (self.grown.len(), self.compared);
         write!(f, "{grown} of {compared} tests grew past the tolerance")?;
         if let Some(Growth { key, before, now }) = self.grown.first() {

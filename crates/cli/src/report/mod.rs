@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use baseline::{Baseline, Comparison, Tolerance};
 use page::Page;
@@ -70,6 +70,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let Some(comparison) = comparison else {
         return Ok(ExitCode::SUCCESS);
     };
+    // A check that could not have failed must not pass.
+    ensure!(
+        comparison.compared > 0,
+        "nothing was compared: no test has a peak both here and in the baseline"
+    );
     // The report itself usually goes to a file, and the job's log should say why it failed.
     eprintln!("hostalloc: {comparison}");
     Ok(match comparison.grown.is_empty() {

@@ -62,11 +62,26 @@ fn a_test_with_no_complete_earlier_run_has_not_grown() {
     let now = ["a", "b", "c", "new"]
         .map(|test| passed(test, 50 * MIB))
         .concat();
-    let ran = compared(&before, &now).report("r --baseline base.json");
+    let steady = passed("steady", 1);
+    let ran = compared(&(before + &steady), &(now + &steady)).report("r --baseline base.json");
     assert!(
-        ran.status == 0 && ran.stderr.contains("nothing was compared"),
+        ran.status == 0 && ran.stderr.contains("0 of 1 tests grew"),
         "{ran:?}"
     );
+}
+
+#[test]
+fn a_baseline_that_judges_no_test_does_not_pass() {
+    // The second is all that plain tests leave under `cargo test`.
+    for (before, now) in [("old", "renamed"), ("", "")] {
+        let scratch = compared(&passed(before, 1), &passed(now, 50 * MIB));
+        let ran = scratch.report("r --baseline base.json");
+        assert!(
+            ran.status == 2 && ran.stderr.contains("nothing was compared"),
+            "{ran:?}"
+        );
+        assert!(ran.stdout.contains("50.0 MiB"), "{ran:?}");
+    }
 }
 
 #[test]
