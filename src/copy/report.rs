@@ -42,7 +42,7 @@ pub enum Outcome {
 pub enum Failure {
     /// Wrong bytes were found.
     Mismatch(Mismatch),
-    /// A driver or the system reported an error.
+    /// A driver or the system reported an error, or the caller's own scope refused the memory.
     Error(Error),
     /// It was skipped or ran on no GPU, as the text says, and `HOSTALLOC_ON_SKIP` is `fail`.
     NotTested(String),

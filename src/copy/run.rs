@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::lane::{Lane, Staging};
 use super::{Failure, Outcome};
 use crate::device::{Device, Error, ErrorKind, Stream};
+use crate::{Refusal, RefusalKind};
 
 /// Why a test ended early.
 pub(super) enum Stop {
@@ -15,6 +16,12 @@ pub(super) enum Stop {
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
+        // These come from the caller's own scope, and say nothing of the machine.
+        if let Some(RefusalKind::ScopeLimit | RefusalKind::Injected) =
+            error.refusal().map(Refusal::kind)
+        {
+            return Self::Failed(Failure::Error(error));
+        }
         match error.kind() {
             ErrorKind::Refused => Self::Skipped(format!("too little host memory: {error}")),
             ErrorKind::OutOfMemory => Self::Skipped(format!("too little memory: {error}")),

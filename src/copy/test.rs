@@ -78,6 +78,7 @@ impl Test {
     }
 
     /// Gives the error that [`run`](Self::run) would begin with, and copies nothing.
+    #[doc(hidden)] // Only for the command.
     pub fn check_options(self, options: &Options) -> Result<(), Error> {
         options.resolve()?;
         if self == Self::File {
@@ -96,6 +97,7 @@ impl Test {
     }
 
     /// [`run`](Self::run), calling `progress` with the share that is done, from 0 to 1.
+    #[doc(hidden)] // Only for the command.
     pub fn run_with_progress(
         self,
         options: &Options,

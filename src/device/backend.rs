@@ -35,10 +35,11 @@ pub enum Backend {
 }
 
 impl Backend {
-    /// Every back end, in the order that [`detect`](Self::detect) tries them.
+    /// Every back end, in the order that `auto` tries them.
     pub const ALL: &[Self] = &[Self::Cuda, Self::Hip, Self::Ascend, Self::Host];
 
-    /// The back end that `HOSTALLOC_BACKEND` names, or else the one that is detected.
+    /// The back end that `HOSTALLOC_BACKEND` names. Its default, `auto`, takes the first vendor
+    /// that has a device, or `Host` if none has.
     ///
     /// # Errors
     /// If that back end is absent or broken.
@@ -56,7 +57,7 @@ impl Backend {
     ///
     /// # Errors
     /// If a vendor's library is installed but broken, so that a sick GPU is not taken for none.
-    pub fn detect() -> Result<Self, Error> {
+    pub(crate) fn detect() -> Result<Self, Error> {
         for &backend in Self::ALL {
             match backend.runtime() {
                 Ok(_) => return Ok(backend),

@@ -6,10 +6,10 @@ use crate::admission::unchecked;
 use crate::{Refusal, os};
 
 /// Why a device, a pinned buffer or a copy could not be had.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Error(Box<Cause>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 enum Cause {
     Refusal(Refusal),
     Other(ErrorKind, String),
@@ -81,6 +81,12 @@ impl fmt::Display for Error {
             Cause::Refusal(refusal) => refusal.fmt(f),
             Cause::Other(_, message) => f.write_str(message),
         }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Error({:?}, \"{self}\")", self.kind())
     }
 }
 

@@ -15,6 +15,9 @@ use super::{Backend, Device, Error};
 /// one. If the context cannot be restored, the guard prints why and aborts the process, since
 /// later work would run on the wrong device.
 ///
+/// A context of your own making must outlive every guard that saved it. CUDA has no way to retain
+/// one, and does not notice when a destroyed one is restored. Primary contexts are not affected.
+///
 /// ```
 /// use hostalloc::{Backend, DeviceGuard};
 ///

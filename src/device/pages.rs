@@ -33,6 +33,19 @@ impl Pages {
         Ok(Self { mapping, usable })
     }
 
+    /// Gives a forked child zeros in place of these pages.
+    ///
+    /// A fork cannot share pages that a driver has pinned. Linux copies them all on the spot, and
+    /// older kernels could move the parent off the pages that the device goes on using.
+    pub(crate) fn keep_from_forks(&self) {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the range is ours, and this advice does not change it in this process.
+        unsafe {
+            let Span { start, len, .. } = self.usable;
+            libc::madvise(start.cast(), len, libc::MADV_WIPEONFORK)
+        };
+    }
+
     pub(crate) fn span(&self) -> Span {
         self.usable
     }

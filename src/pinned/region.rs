@@ -47,6 +47,9 @@ impl Region {
     /// A driver faults pages in one by one. Doing that first, on every core, is far faster.
     fn register(device: Device, len: usize) -> Result<Option<Self>, Error> {
         let pages = Pages::map(len)?;
+        if device.backend() != Backend::Host {
+            pages.keep_from_forks();
+        }
         let span = pages.span();
         // SAFETY: the pages are zeroed, and nobody else knows of them.
         let bytes = unsafe { slice::from_raw_parts_mut(span.start, len) };

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use super::region::Region;
 use crate::device::Backend;
 use crate::device::pages::{HUGE_PAGE, PAGE};
+use crate::os::pages::{PageVec, Pages};
 
 /// A cache line, and the alignment that ACL's asynchronous copies need.
 const SMALLEST_SLOT: usize = 64;
@@ -44,8 +45,8 @@ struct Slab {
     region: Region,
     slot_bytes: usize,
     slot_count: usize,
-    /// Where the free slots start in the region.
-    free: Vec<u32>,
+    /// Where the free slots start in the region. At up to 128 KiB, it is kept off the counted heap.
+    free: PageVec<u32>,
     /// When a slot last came back, by [`Slabs::clock`].
     last_used: u64,
 }
@@ -115,14 +116,17 @@ impl Slabs {
             self.by_id.push(None);
             self.by_id.len() - 1
         });
+        let mut free = PageVec::with_capacity_in(slot_count, Pages);
+        free.extend(
+            (0..slot_count)
+                .rev()
+                .map(|index| (index * slot_bytes) as u32),
+        );
         self.by_id[id] = Some(Slab {
             region,
             slot_bytes,
             slot_count,
-            free: (0..slot_count)
-                .rev()
-                .map(|index| (index * slot_bytes) as u32)
-                .collect(),
+            free,
             last_used: self.clock,
         });
         let with_room = self.with_room.entry((backend, slot_bytes)).or_default();

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use hostalloc::copy::{Options, Outcome, Test};
 use hostalloc::device::{DeviceBuffer, ErrorKind, Stream};
-use hostalloc::{Backend, DeviceGuard, PinnedBuffer, stats, trim_pinned};
+use hostalloc::{Backend, DeviceGuard, PinnedBuffer, Scope, stats, trim_pinned};
 
 use crate::MIB;
 use crate::stand_ins::StandIn;
@@ -115,6 +115,33 @@ fn a_full_device_skips_every_copy_test() {
             );
         }
     });
+}
+
+#[test]
+fn a_copy_test_that_breaks_its_scopes_limit_fails_and_is_no_skip() {
+    Child::new().pass(|| {
+        let mut options = Options::default();
+        options.size_bytes = MIB;
+        options.dir = std::env::temp_dir();
+        let scope = Scope::builder("tight").limit(MIB / 2).build();
+        for test in Test::ALL {
+            let report = scope.run(|| test.run(&options)).unwrap();
+            assert!(matches!(report.outcome, Outcome::Failed(_)), "{report}");
+            assert_says(report, "`tight`");
+        }
+    });
+}
+
+/// This is what `unwrap`, and a `main` or a test that returns the error, print.
+#[test]
+fn an_error_debugs_as_its_kind_and_its_message() {
+    let error = Backend::Host.device(8).unwrap_err();
+    assert_eq!(
+        format!("{error:?}"),
+        format!("Error(InvalidInput, \"{error}\")")
+    );
+    let error = PinnedBuffer::<u64>::zeroed_in(usize::MAX, Backend::Host).unwrap_err();
+    assert_eq!(format!("{error:?}"), format!("Error(Refused, \"{error}\")"));
 }
 
 #[test]

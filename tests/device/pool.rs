@@ -7,6 +7,7 @@ use hostalloc::{PinnedBuffer, Refusal, RefusalKind, Scope, bytes_in_use, stats, 
 use procfs::process::Process;
 
 use crate::MIB;
+use crate::stand_ins::StandIn;
 use crate::support::{Child, assert_says, skip};
 
 fn pinned(bytes: usize) -> PinnedBuffer<u8> {
@@ -39,6 +40,36 @@ fn the_request_is_counted_and_idle_memory_is_not() {
         drop(buffer);
         assert_eq!(bytes_in_use(), before);
         assert_eq!(in_use_and_idle(), (0, 6 * MIB));
+    });
+}
+
+#[test]
+fn the_list_of_idle_slots_is_not_counted_either() {
+    Child::new().pass(|| {
+        drop(pinned(4096));
+        let before = bytes_in_use();
+        drop(pinned(64));
+        let kept = bytes_in_use() - before;
+        assert!(kept < 1024, "{kept}");
+    });
+}
+
+/// A fork would copy every page that a real driver has pinned.
+#[test]
+fn a_fork_leaves_registered_pages_with_the_parent() {
+    Child::on(StandIn::CUDA).pass(|| {
+        let mut buffer = pinned(3 * MIB);
+        buffer.fill(7);
+        let last = &raw const buffer[3 * MIB - 1];
+        let mut status = -1;
+        // SAFETY: the child only reads a byte that is mapped, and exits.
+        unsafe {
+            match libc::fork() {
+                0 => libc::_exit(last.read_volatile().into()),
+                child => assert_eq!(libc::waitpid(child, &mut status, 0), child),
+            }
+        }
+        assert_eq!((status, buffer[3 * MIB - 1]), (0, 7));
     });
 }
 
