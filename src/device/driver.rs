@@ -97,6 +97,24 @@ pub(crate) trait Driver: Send + Sync {
     /// `context` came from `current_context` or `retain_context`.
     unsafe fn set_context(&self, context: Handle) -> Result<(), Error>;
 
+    /// `set_context`, where the current context is to come back through `leave_context`.
+    ///
+    /// # Safety
+    /// `context` came from `retain_context`.
+    unsafe fn enter_context(&self, context: Handle) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.set_context(context) }
+    }
+
+    /// Undoes `enter_context`, and any change since.
+    ///
+    /// # Safety
+    /// `saved` came from `current_context`, on this thread and before that call.
+    unsafe fn leave_context(&self, saved: Handle) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.set_context(saved) }
+    }
+
     fn allocate(&self, bytes: usize) -> Result<*mut u8, Error>;
 
     /// # Safety

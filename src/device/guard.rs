@@ -15,8 +15,8 @@ use super::{Backend, Device, Error};
 /// one. If the context cannot be restored, the guard prints why and aborts the process, since
 /// later work would run on the wrong device.
 ///
-/// A context of your own making must outlive every guard that saved it. CUDA has no way to retain
-/// one, and does not notice when a destroyed one is restored. Primary contexts are not affected.
+/// Do not destroy a context of your own making while a guard has it saved. CUDA has no way to
+/// retain one, and does not notice when a destroyed one is restored.
 ///
 /// ```
 /// use hostalloc::{Backend, DeviceGuard};
@@ -32,6 +32,7 @@ use super::{Backend, Device, Error};
 pub struct DeviceGuard {
     runtime: &'static Runtime,
     saved: Handle,
+    has_entered: bool,
     stays_on_its_thread: PhantomData<*const ()>,
 }
 
@@ -40,10 +41,11 @@ impl DeviceGuard {
     ///
     /// A primary context is retained once, and kept for the life of the process.
     pub fn new(device: Device) -> Result<Self, Error> {
-        let guard = Self::save_in(device.runtime)?;
+        let mut guard = Self::save_in(device.runtime)?;
         let context = device.primary_context()?;
         // SAFETY: the context came from this driver's `retain_context`.
-        unsafe { guard.runtime.driver()?.set_context(context) }?;
+        unsafe { guard.runtime.driver()?.enter_context(context) }?;
+        guard.has_entered = true;
         Ok(guard)
     }
 
@@ -56,6 +58,7 @@ impl DeviceGuard {
         Ok(Self {
             runtime,
             saved: runtime.driver()?.current_context()?,
+            has_entered: false,
             stays_on_its_thread: PhantomData,
         })
     }
@@ -64,8 +67,13 @@ impl DeviceGuard {
 impl Drop for DeviceGuard {
     fn drop(&mut self) {
         let driver = self.runtime.driver();
-        // SAFETY: the context came from this driver's `current_context`.
-        let restored = driver.and_then(|driver| unsafe { driver.set_context(self.saved) });
+        // SAFETY: the context came from this driver's `current_context`, on this thread.
+        let restored = driver.and_then(|driver| unsafe {
+            match self.has_entered {
+                true => driver.leave_context(self.saved),
+                false => driver.set_context(self.saved),
+            }
+        });
         if let Err(error) = restored
             && !is_exiting()
         {

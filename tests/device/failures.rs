@@ -79,6 +79,17 @@ fn a_failed_restore_prints_the_cause_and_aborts() {
     );
 }
 
+/// Setting a context again corrupts the real driver's heap, if that context has been destroyed.
+#[test]
+fn the_context_that_a_call_finds_is_never_set_again() {
+    cuda_failing("cuCtxSetCurrent:201").pass(|| {
+        let [found, other] = [1, 2].map(|ordinal| Backend::Cuda.device(ordinal).unwrap());
+        let _guard = DeviceGuard::new(found).unwrap();
+        drop(DeviceBuffer::zeroed(other, 1).unwrap());
+        assert_eq!(Backend::Cuda.current_device().unwrap(), Some(found));
+    });
+}
+
 /// The stand-in aborts if it is called after its own exit handler.
 #[test]
 fn no_driver_is_called_at_exit() {

@@ -39,6 +39,8 @@ functions! {
         fn cuDevicePrimaryCtxRetain(*mut Handle, c_int) -> Status;
         fn cuCtxGetCurrent(*mut Handle) -> Status;
         fn cuCtxSetCurrent(Handle) -> Status;
+        fn cuCtxPushCurrent_v2(Handle) -> Status;
+        fn cuCtxPopCurrent_v2(*mut Handle) -> Status;
         fn cuCtxGetDevice(*mut c_int) -> Status;
         fn cuMemAlloc_v2(*mut Address, usize) -> Status;
         fn cuMemFree_v2(Address) -> Status;
@@ -134,8 +136,32 @@ impl Driver for Cuda {
     }
 
     unsafe fn set_context(&self, context: Handle) -> Result<(), Error> {
-        // SAFETY: the trait's contract. Null unbinds the thread.
-        unsafe { call!(self.cuCtxSetCurrent(context)) }
+        while self.current_context()? != context {
+            // SAFETY: the trait's contract.
+            unsafe { call!(self.cuCtxSetCurrent(context)) }?;
+            // Null takes only one context off the thread's stack, and there may be more.
+            if context != Handle::NULL {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// A destroyed context may still be current, and is freed once it leaves the thread's stack.
+    /// Setting it again would corrupt the heap, so it stays on the stack, beneath ours.
+    unsafe fn enter_context(&self, context: Handle) -> Result<(), Error> {
+        // SAFETY: the trait's contract.
+        unsafe { call!(self.cuCtxPushCurrent_v2(context)) }
+    }
+
+    unsafe fn leave_context(&self, saved: Handle) -> Result<(), Error> {
+        let mut popped = Handle::NULL;
+        // SAFETY: the output is a live local, and the rest is the trait's contract. If the user's
+        // code left the stack unbalanced, the pop fails or falls short, and setting mends that.
+        unsafe {
+            (self.cuCtxPopCurrent_v2)(&mut popped);
+            self.set_context(saved)
+        }
     }
 
     fn allocate(&self, bytes: usize) -> Result<*mut u8, Error> {

@@ -1,13 +1,33 @@
 use cudarc::driver::CudaContext;
+use cudarc::driver::result::ctx;
+use hostalloc::device::DeviceBuffer;
 use hostalloc::{Backend, PinnedBuffer};
 
 use super::{backend, last_device};
 use crate::MIB;
 use crate::support::skip;
 
+fn has_real_gpu() -> bool {
+    backend() == Backend::Cuda && !last_device().name().starts_with("Stand-in")
+}
+
+#[test]
+fn a_destroyed_context_that_is_still_current_does_no_harm() {
+    if !has_real_gpu() {
+        return skip("it needs a real NVIDIA GPU");
+    }
+    for _ in 0..5 {
+        let context = CudaContext::new_non_primary(0, 0).unwrap();
+        let destroyed = context.cu_ctx();
+        std::thread::spawn(|| drop(context)).join().unwrap();
+        drop(DeviceBuffer::zeroed(last_device(), MIB).unwrap());
+        assert_eq!(ctx::get_current().unwrap(), Some(destroyed));
+    }
+}
+
 #[test]
 fn cudarc_copies_pinned_buffers_and_waits_for_them() {
-    if backend() != Backend::Cuda || last_device().name().starts_with("Stand-in") {
+    if !has_real_gpu() {
         return skip("it needs a real NVIDIA GPU");
     }
     // Large enough that the copy would still be running if the call did not wait.

@@ -64,6 +64,21 @@ fn a_guard_can_just_save_and_restore() {
 }
 
 #[test]
+fn a_guard_undoes_any_number_of_changes() {
+    for outer in [None, Some(devices()[0])] {
+        starting_context();
+        let _outer = outer.map(|device| DeviceGuard::new(device).unwrap());
+        let before = current();
+        let guard = DeviceGuard::new(last_device()).unwrap();
+        for _ in 0..3 {
+            std::mem::forget(DeviceGuard::new(last_device()).unwrap());
+        }
+        drop(guard);
+        assert_eq!(current(), before);
+    }
+}
+
+#[test]
 fn our_calls_leave_the_context_alone() {
     let before = starting_context();
     let stream = Stream::new(last_device()).unwrap();

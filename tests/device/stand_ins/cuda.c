@@ -8,6 +8,8 @@ enum { OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, NO_DEVICE = 100, INVALID_DEVICE =
 static bool initialized;
 static int registrations;
 static _Thread_local int current = -1;
+/* The contexts beneath the current one. */
+static _Thread_local int stack[64], depth;
 
 #define ENTER LOCKED; if (planted_failure(__func__)) return planted_failure(__func__)
 #define INITIALIZED ENTER; if (!initialized) return NOT_INITIALIZED
@@ -39,7 +41,23 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
 int cuCtxSetCurrent(void *context) {
     INITIALIZED;
     if (!context && planted_failure("unbind")) return planted_failure("unbind");
+    current = context ? device_of(context) : depth ? stack[--depth] : -1;
+    return 0;
+}
+
+int cuCtxPushCurrent_v2(void *context) {
+    INITIALIZED;
+    require(context && depth < 64, "pushes are of a context, and are popped");
+    if (current >= 0) stack[depth++] = current;
     current = device_of(context);
+    return 0;
+}
+
+int cuCtxPopCurrent_v2(void **context) {
+    IN_CONTEXT;
+    if (planted_failure("unbind")) return planted_failure("unbind");
+    *context = context_of(current);
+    current = depth ? stack[--depth] : -1;
     return 0;
 }
 
