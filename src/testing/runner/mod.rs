@@ -135,6 +135,10 @@ fn wait_and_run(test: &'static Test) -> (Report, Duration) {
         );
         return (Verdict::Broke(reason).into(), Duration::ZERO);
     }
+    if settings::get().report.path().is_some() {
+        // Its record would say that it used no memory.
+        api::warn_unless_installed();
+    }
     match test
         .needs()
         .map(|bytes| budget::acquire(test.name(), bytes))
