@@ -30,6 +30,9 @@ pub fn size(text: &[u8]) -> Parsed<usize> {
 /// A size in which a bare number counts `unit` bytes.
 pub fn size_in_units_of(unit: u64, text: &[u8]) -> Parsed<usize> {
     const TOO_LARGE: &str = "is too large";
+    if overflows_when_rounded(text) {
+        return Err("has too many digits");
+    }
     match parse_size::Config::new()
         .with_binary()
         .with_default_factor(unit)
@@ -40,6 +43,13 @@ pub fn size_in_units_of(unit: u64, text: &[u8]) -> Parsed<usize> {
         Err(parse_size::Error::PosOverflow) => Err(TOO_LARGE),
         Err(_) => Err("is not a size"),
     }
+}
+
+/// `parse-size` 1.1 panics, or wraps to zero, if more digits follow those of `u64::MAX`.
+fn overflows_when_rounded(text: &[u8]) -> bool {
+    let digits = text.iter().filter(|byte| byte.is_ascii_digit());
+    let mut significant = digits.skip_while(|&&digit| digit == b'0');
+    significant.by_ref().take(20).eq(b"18446744073709551615") && significant.next().is_some()
 }
 
 /// Zero turns a limit off, so nothing else may round to it.
