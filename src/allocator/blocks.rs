@@ -19,7 +19,11 @@ impl Contents {
     /// # Safety
     /// `layout` is not empty.
     #[inline(always)]
-    pub(super) unsafe fn obtain(self, inner: &impl GlobalAlloc, layout: Layout) -> *mut u8 {
+    pub(super) unsafe fn obtain(
+        self,
+        inner: &(impl GlobalAlloc + ?Sized),
+        layout: Layout,
+    ) -> *mut u8 {
         // SAFETY: the caller's promise is all that either call needs.
         unsafe {
             match self {
@@ -36,7 +40,7 @@ impl Contents {
 /// `layout` is not empty.
 #[inline(always)]
 pub unsafe fn allocate(
-    inner: &impl GlobalAlloc,
+    inner: &(impl GlobalAlloc + ?Sized),
     layout: Layout,
     contents: Contents,
     scrutiny: Scrutiny,
@@ -59,7 +63,7 @@ pub unsafe fn allocate(
 /// `block` is what `inner` has just returned for `layout`, null included.
 #[inline(always)]
 pub(super) unsafe fn record(
-    inner: &impl GlobalAlloc,
+    inner: &(impl GlobalAlloc + ?Sized),
     block: *mut u8,
     layout: Layout,
     grant: Grant,
@@ -92,7 +96,7 @@ pub(super) unsafe fn record(
 /// # Safety
 /// `block` came from `inner` and is not used again. `record` is its record, taken from the map.
 #[inline(always)]
-pub unsafe fn free(inner: &impl GlobalAlloc, block: *mut u8, record: Record) {
+pub unsafe fn free(inner: &(impl GlobalAlloc + ?Sized), block: *mut u8, record: Record) {
     // SAFETY: the block is live with the recorded size and alignment, and is ours to overwrite.
     unsafe {
         fill(block, record.size, settings::get().fill_freed);
@@ -117,7 +121,7 @@ pub fn prepare_resize(growth: usize) -> Result<(), Refusal> {
 /// zero. On success `block` is not used again.
 #[inline(always)]
 pub unsafe fn resize(
-    inner: &impl GlobalAlloc,
+    inner: &(impl GlobalAlloc + ?Sized),
     block: *mut u8,
     record: Record,
     new_size: usize,

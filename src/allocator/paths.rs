@@ -1,5 +1,8 @@
-//! The paths behind the plain one. Each is a function of its own, so that the faster ones need
-//! neither its registers nor its stack.
+//! A request takes the first of three paths that can serve it: *plain* (small, in no scope),
+//! *scoped* (small, in a scope that only counts), or the general one in [`blocks`].
+//!
+//! Each slower path is a function of its own, so that the faster ones need neither its registers
+//! nor its stack.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr;
@@ -12,15 +15,59 @@ use crate::ledger::{OwnerId, shortcut};
 
 /// # Safety
 /// As for [`GlobalAlloc::alloc`].
+#[inline(always)]
+pub unsafe fn allocate(
+    inner: &(impl GlobalAlloc + ?Sized),
+    layout: Layout,
+    contents: Contents,
+) -> *mut u8 {
+    let is_small = layout.size() < SMALL_BELOW;
+    // SAFETY: the caller's promise is passed on, and `block` is fresh from `inner`.
+    unsafe {
+        if is_small && let Some(lane) = shortcut::plain() {
+            let block = contents.obtain(inner, layout);
+            if !block.is_null() && quick::insert_plain(lane, block.addr(), layout) {
+                return block;
+            }
+            record(inner, block, layout, OwnerId::NONE)
+        } else if is_small {
+            allocate_small(inner, layout, contents)
+        } else {
+            allocate_general(inner, layout, contents)
+        }
+    }
+}
+
+/// # Safety
+/// As for [`GlobalAlloc::dealloc`], though a wrong `block` or `layout` is caught.
+#[inline(always)]
+pub unsafe fn free(inner: &(impl GlobalAlloc + ?Sized), block: *mut u8, layout: Layout) {
+    // SAFETY: `inner` gets only a block that the map held with exactly this layout. Otherwise the
+    // caller's promise is passed on.
+    unsafe {
+        if layout.size() >= SMALL_BELOW {
+            free_general(inner, block, layout)
+        } else if let Some(lane) = shortcut::plain()
+            && quick::remove_plain(lane, block.addr(), layout)
+        {
+            inner.dealloc(block, layout)
+        } else {
+            free_small(inner, block, layout)
+        }
+    }
+}
+
+/// # Safety
+/// As for [`GlobalAlloc::alloc`].
 #[inline(never)]
-pub unsafe fn allocate_small(
-    inner: &impl GlobalAlloc,
+unsafe fn allocate_small(
+    inner: &(impl GlobalAlloc + ?Sized),
     layout: Layout,
     contents: Contents,
 ) -> *mut u8 {
     let Some((lane, owner)) = shortcut::scoped().filter(|_| !std::thread::panicking()) else {
         // SAFETY: the caller's promise is passed on.
-        return unsafe { allocate(inner, layout, contents) };
+        return unsafe { allocate_general(inner, layout, contents) };
     };
     // SAFETY: likewise.
     let block = unsafe { contents.obtain(inner, layout) };
@@ -34,7 +81,11 @@ pub unsafe fn allocate_small(
 /// # Safety
 /// As for [`GlobalAlloc::alloc`].
 #[inline(never)]
-pub unsafe fn allocate(inner: &impl GlobalAlloc, layout: Layout, contents: Contents) -> *mut u8 {
+unsafe fn allocate_general(
+    inner: &(impl GlobalAlloc + ?Sized),
+    layout: Layout,
+    contents: Contents,
+) -> *mut u8 {
     if layout.size() < SMALL_BELOW {
         admission::offer_shortcut();
     }
@@ -52,8 +103,8 @@ pub unsafe fn allocate(inner: &impl GlobalAlloc, layout: Layout, contents: Conte
 /// `block` is what `inner` has just returned for `layout`.
 #[cold]
 #[inline(never)]
-pub unsafe fn record(
-    inner: &impl GlobalAlloc,
+unsafe fn record(
+    inner: &(impl GlobalAlloc + ?Sized),
     block: *mut u8,
     layout: Layout,
     owner: OwnerId,
@@ -69,7 +120,7 @@ pub unsafe fn record(
 /// # Safety
 /// As for [`free`].
 #[inline(never)]
-pub unsafe fn free_small(inner: &impl GlobalAlloc, block: *mut u8, layout: Layout) {
+unsafe fn free_small(inner: &(impl GlobalAlloc + ?Sized), block: *mut u8, layout: Layout) {
     if let Some((lane, owner)) = shortcut::scoped()
         && quick::remove_owned(lane, block.addr(), layout, owner)
     {
@@ -77,14 +128,14 @@ pub unsafe fn free_small(inner: &impl GlobalAlloc, block: *mut u8, layout: Layou
         unsafe { inner.dealloc(block, layout) }
     } else {
         // SAFETY: the caller's promise is passed on.
-        unsafe { free(inner, block, layout) }
+        unsafe { free_general(inner, block, layout) }
     }
 }
 
 /// # Safety
-/// As for [`GlobalAlloc::dealloc`], though a wrong `block` or `layout` is caught.
+/// As for [`free`].
 #[inline(never)]
-pub unsafe fn free(inner: &impl GlobalAlloc, block: *mut u8, layout: Layout) {
+unsafe fn free_general(inner: &(impl GlobalAlloc + ?Sized), block: *mut u8, layout: Layout) {
     if layout.size() < SMALL_BELOW {
         admission::offer_shortcut();
     }
@@ -98,7 +149,7 @@ pub unsafe fn free(inner: &impl GlobalAlloc, block: *mut u8, layout: Layout) {
 /// As for [`GlobalAlloc::realloc`], though a wrong `block` or `layout` is caught.
 #[inline(never)]
 pub unsafe fn resize(
-    inner: &impl GlobalAlloc,
+    inner: &(impl GlobalAlloc + ?Sized),
     block: *mut u8,
     layout: Layout,
     new_size: usize,

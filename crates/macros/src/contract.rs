@@ -69,6 +69,10 @@ fn size(argument: &ParseNestedMeta) -> Result<u64> {
     };
     let is_bare = !text.trim().ends_with(char::is_alphabetic);
     let is_zero = !text.contains(|digit| matches!(digit, '1'..='9'));
+    // `parse-size` 1.1 overflows on some numbers of more digits than this.
+    if text.matches(|c: char| c.is_ascii_digit()).count() > 20 {
+        return Err(Error::new(span, format!("{text:?} has too many digits")));
+    }
     match parse_size::Config::new()
         .with_binary()
         .parse_size(text.trim())

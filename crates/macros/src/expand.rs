@@ -211,6 +211,12 @@ mod tests {
                 "too large",
                 r#""99999999E""#,
             ),
+            (
+                "limit = 184467440737095516159",
+                "fn t() {}",
+                "too many digits",
+                "184467440737095516159",
+            ),
             ("limit = MAX", "fn t() {}", "expected a size", "MAX"),
             ("limit", "fn t() {}", "expected a size", "limit"),
             ("no_leak", "fn t() {}", "is not `needs`", "no_leak"),
