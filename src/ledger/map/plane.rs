@@ -4,7 +4,7 @@
 
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
-use super::sparse::{ADDRESS_STEP, Slot, Sparse};
+use super::sparse::{ADDRESS_STEP, Slot, Sparse, Window};
 use crate::ledger::access::{Access, Frozen};
 use crate::ledger::{OwnerId, Record, SiteId};
 
@@ -117,10 +117,15 @@ impl<F: Format, const GRANULE: usize, const SIDES: usize> Plane<F, GRANULE, SIDE
 
     /// As `insert`, but never grows, and so calls nothing.
     #[inline(always)]
-    pub fn insert_in_place(&self, access: &Access, record: &Record) -> bool {
+    pub fn insert_in_place(
+        &self,
+        access: &Access,
+        window: &Window<F::Slot, GRANULE>,
+        record: &Record,
+    ) -> bool {
         Self::pack(record).is_some_and(
             #[inline(always)]
-            |word| Self::store(self.0.get(access, record.address), word),
+            |word| Self::store(self.0.get_through(access, window, record.address), word),
         )
     }
 
@@ -147,10 +152,15 @@ impl<F: Format, const GRANULE: usize, const SIDES: usize> Plane<F, GRANULE, SIDE
 
     /// Removes `record` if it is there exactly as given.
     #[inline(always)]
-    pub fn take_exactly(&self, access: &Access, record: &Record) -> bool {
+    pub fn take_exactly(
+        &self,
+        access: &Access,
+        window: &Window<F::Slot, GRANULE>,
+        record: &Record,
+    ) -> bool {
         let slot = self
             .0
-            .get(access, record.address)
+            .get_through(access, window, record.address)
             .filter(|slot| Some(slot.get()) == Self::pack(record));
         slot.map(|slot| slot.set(0)).is_some()
     }

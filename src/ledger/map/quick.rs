@@ -6,12 +6,19 @@
 use std::alloc::Layout;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::plane::{Format, Owned, Plain, SMALL_GRANULE};
+use super::sparse::Window;
 use super::{LARGE, OWNED, PLAIN, increment, table};
 use crate::ledger::access::{self, Access, Hold};
 use crate::ledger::owner::Unwatched;
 use crate::ledger::shortcut::OwnLane;
 use crate::ledger::tally::LANE_SLACK;
 use crate::ledger::{OwnerId, Record, SiteId, totals};
+
+thread_local! {
+    static PLAIN_WINDOW: Window<<Plain as Format>::Slot, SMALL_GRANULE> = const { Window::new() };
+    static OWNED_WINDOW: Window<<Owned as Format>::Slot, SMALL_GRANULE> = const { Window::new() };
+}
 
 /// Records a block that has no owner, and counts it in the process's total.
 #[inline(always)]
@@ -21,7 +28,12 @@ pub fn insert_plain(lane: OwnLane, address: usize, layout: Layout) -> bool {
         lane,
         layout.size(),
         #[inline(always)]
-        |access| PLAIN.insert_in_place(access, &record),
+        |access| {
+            PLAIN_WINDOW.with(
+                #[inline(always)]
+                |window| PLAIN.insert_in_place(access, window, &record),
+            )
+        },
     )
     .is_some()
 }
@@ -34,7 +46,12 @@ pub fn insert_owned(lane: OwnLane, address: usize, layout: Layout, owner: Unwatc
         lane,
         layout.size(),
         #[inline(always)]
-        |access| OWNED.insert_in_place(access, &record),
+        |access| {
+            OWNED_WINDOW.with(
+                #[inline(always)]
+                |window| OWNED.insert_in_place(access, window, &record),
+            )
+        },
     ) else {
         return false;
     };
@@ -47,7 +64,10 @@ pub fn insert_owned(lane: OwnLane, address: usize, layout: Layout, owner: Unwatc
 pub fn remove_plain(lane: OwnLane, address: usize, layout: Layout) -> bool {
     let record = record(address, layout, OwnerId::NONE);
     uncount_if(lane, layout.size(), |access| {
-        PLAIN.take_exactly(access, &record)
+        PLAIN_WINDOW.with(
+            #[inline(always)]
+            |window| PLAIN.take_exactly(access, window, &record),
+        )
     })
     .is_some()
 }
@@ -60,7 +80,12 @@ pub fn remove_owned(lane: OwnLane, address: usize, layout: Layout, owner: Unwatc
         lane,
         layout.size(),
         #[inline(always)]
-        |access| OWNED.take_exactly(access, &record),
+        |access| {
+            OWNED_WINDOW.with(
+                #[inline(always)]
+                |window| OWNED.take_exactly(access, window, &record),
+            )
+        },
     ) else {
         return false;
     };
@@ -79,7 +104,12 @@ pub fn insert_if_unknown(address: usize, layout: Layout) -> bool {
             && PLAIN.is_vacant(access, address)
             && OWNED.is_vacant(access, address)
             && LARGE.is_vacant(access, address)
-            && PLAIN.insert_in_place(access, &record(address, layout, OwnerId::NONE))
+            && PLAIN_WINDOW.with(
+                #[inline(always)]
+                |window| {
+                    PLAIN.insert_in_place(access, window, &record(address, layout, OwnerId::NONE))
+                },
+            )
     })
     .is_some()
 }

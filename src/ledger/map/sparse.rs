@@ -9,6 +9,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 use std::{ptr, slice};
@@ -29,6 +30,8 @@ const ADDRESS_END: u64 = if usize::BITS > 32 {
 pub const ADDRESS_STEP: usize = 8;
 /// The bits that such an address can have set, so that one test checks both conditions.
 const ADDRESS_BITS: u64 = ADDRESS_END - ADDRESS_STEP as u64;
+/// The bits that are the same for all the addresses of one branch that `malloc` would give.
+const WINDOW_BITS: u64 = !(BRANCH_SPAN - 2 * ADDRESS_STEP as u64);
 const BRANCHES: usize = (ADDRESS_END / BRANCH_SPAN) as usize;
 
 static LEAVES_IN_USE: AtomicUsize = AtomicUsize::new(0);
@@ -80,6 +83,26 @@ struct Leaves<S: 'static> {
     spare: PageVec<&'static [S]>,
 }
 
+/// The branch of one array that a thread used last.
+///
+/// It takes a load out of the chain from an address to its slot. That chain is most of what a
+/// record costs, since the allocator beneath cannot run ahead of a store whose address is unknown.
+pub struct Window<S: Slot, const GRANULE: usize> {
+    /// The `WINDOW_BITS` of the addresses that it serves.
+    addresses: Cell<u64>,
+    links: Cell<*const AtomicPtr<S>>,
+}
+
+impl<S: Slot, const GRANULE: usize> Window<S, GRANULE> {
+    /// Serves no address.
+    pub const fn new() -> Self {
+        Self {
+            addresses: Cell::new(!WINDOW_BITS),
+            links: Cell::new(ptr::null()),
+        }
+    }
+}
+
 impl<S: Slot, const GRANULE: usize, const SIDES: usize> Sparse<S, GRANULE, SIDES> {
     const SLOTS_PER_LEAF: usize = LEAF_BYTES / size_of::<S>();
     const LEAF_SPAN: usize = Self::SLOTS_PER_LEAF * GRANULE;
@@ -95,7 +118,33 @@ impl<S: Slot, const GRANULE: usize, const SIDES: usize> Sparse<S, GRANULE, SIDES
     /// The slot for `address`, if its leaf exists.
     #[inline(always)]
     pub fn get<'a>(&'a self, _: &'a Access, address: usize) -> Option<&'a S> {
-        Some(&self.leaf(address)?[address / GRANULE % Self::SLOTS_PER_LEAF])
+        Some(Self::slot_in(self.leaf(address)?, address))
+    }
+
+    /// As `get`, through a window that is used with this array alone.
+    #[inline(always)]
+    pub fn get_through<'a>(
+        &'a self,
+        _: &'a Access,
+        window: &Window<S, GRANULE>,
+        address: usize,
+    ) -> Option<&'a S> {
+        let addresses = address as u64 & WINDOW_BITS;
+        let mut links = window.links.get();
+        if addresses != window.addresses.get() {
+            links = self.links(address)?.as_ptr();
+            if address.is_multiple_of(2 * ADDRESS_STEP) {
+                window.addresses.set(addresses);
+                window.links.set(links);
+            }
+        }
+        // SAFETY: a window that serves an address holds what `links` gave, for an array of this
+        // shape.
+        let links = unsafe { slice::from_raw_parts(links, Self::LEAVES_PER_BRANCH) };
+        Some(Self::slot_in(
+            Self::leaf_at(Self::link_in(links, address))?,
+            address,
+        ))
     }
 
     /// The slot for `address`, unless the system has no memory for it or it is out of range.
@@ -178,19 +227,38 @@ impl<S: Slot, const GRANULE: usize, const SIDES: usize> Sparse<S, GRANULE, SIDES
     }
 
     #[inline(always)]
-    fn link(&self, address: usize) -> Option<&AtomicPtr<S>> {
+    fn links(&self, address: usize) -> Option<&'static [AtomicPtr<S>]> {
         let first = self.branch(address)?.load(Acquire);
         // SAFETY: see `branches`; what `grow` stores there is never unmapped.
-        let links = (!first.is_null())
-            .then(|| unsafe { slice::from_raw_parts(first, Self::LEAVES_PER_BRANCH) })?;
-        Some(&links[address / Self::LEAF_SPAN % Self::LEAVES_PER_BRANCH])
+        (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, Self::LEAVES_PER_BRANCH) })
+    }
+
+    #[inline(always)]
+    fn link(&self, address: usize) -> Option<&AtomicPtr<S>> {
+        Some(Self::link_in(self.links(address)?, address))
     }
 
     #[inline(always)]
     fn leaf(&self, address: usize) -> Option<&'static [S]> {
-        let first = self.link(address)?.load(Acquire);
+        Self::leaf_at(self.link(address)?)
+    }
+
+    #[inline(always)]
+    fn link_in(links: &[AtomicPtr<S>], address: usize) -> &AtomicPtr<S> {
+        &links[address / Self::LEAF_SPAN % Self::LEAVES_PER_BRANCH]
+    }
+
+    /// `link` is one of a branch's.
+    #[inline(always)]
+    fn leaf_at(link: &AtomicPtr<S>) -> Option<&'static [S]> {
+        let first = link.load(Acquire);
         // SAFETY: see `branches`; what `grow` stores in a link is never unmapped.
         (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, Self::SLOTS_PER_LEAF) })
+    }
+
+    #[inline(always)]
+    fn slot_in(leaf: &[S], address: usize) -> &S {
+        &leaf[address / GRANULE % Self::SLOTS_PER_LEAF]
     }
 
     #[cold]
