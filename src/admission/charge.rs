@@ -39,12 +39,18 @@ impl Charge {
         } else {
             OwnerId::NONE
         };
+        let reserved = bytes - pinned;
+        if reserved > 0 {
+            headroom::prepare_to_reserve();
+        }
         let mut grant = Grant::new(bytes, owner);
         grant.admit(bytes, scrutiny)?;
         totals::add_pinned(pinned);
         owner.add_off_heap(bytes, pinned);
+        if reserved > 0 {
+            headroom::add_reserved(reserved);
+        }
         grant.commit();
-        headroom::add_reserved(bytes - pinned);
         Ok(Self {
             bytes,
             pinned,
@@ -61,7 +67,9 @@ impl Drop for Charge {
     fn drop(&mut self) {
         self.owner.subtract_off_heap(self.bytes, self.pinned);
         release(self.bytes, self.owner);
-        headroom::subtract_reserved(self.bytes - self.pinned);
+        if self.bytes > self.pinned {
+            headroom::subtract_reserved(self.bytes - self.pinned);
+        }
         totals::subtract_pinned(self.pinned);
     }
 }

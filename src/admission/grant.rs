@@ -1,5 +1,6 @@
 //! The decision itself: the scope's rules, then the limit, then the headroom.
 
+use super::headroom::Pending;
 use super::policy::{self, Policy};
 use super::{Refusal, fallible, headroom};
 use crate::ledger::owner::OverLimit;
@@ -40,7 +41,7 @@ pub struct Grant {
     owner: OwnerId,
     in_total: bool,
     in_owner: bool,
-    pending: Option<headroom::Pending>,
+    pending: Option<Pending>,
 }
 
 impl Grant {
@@ -78,9 +79,15 @@ impl Grant {
             fit_scope(bytes, owner).map_err(|over| breach(bytes, over))?;
         }
         if scrutiny != Scrutiny::Unchecked {
-            fit_process(bytes, scrutiny, totals::try_add)?;
+            // Pending first, or another thread's probe could see the charge without it.
+            let charge = move |bytes, ceiling| {
+                let pending = (scrutiny == Scrutiny::Full)
+                    .then(|| Pending::new(bytes))
+                    .flatten();
+                totals::try_add(bytes, ceiling).map(|()| pending)
+            };
+            self.pending = fit_process(bytes, scrutiny, charge)?;
             self.in_total = true;
-            self.pending = headroom::Pending::new(bytes);
         }
         if is_watched {
             owner
@@ -185,11 +192,11 @@ fn fit_scope(bytes: usize, owner: OwnerId) -> Result<(), OverLimit> {
 
 /// `fit` holds the bytes against a ceiling, and gives the bytes in use if they do not fit.
 #[inline(always)]
-fn fit_process(
+fn fit_process<T>(
     bytes: usize,
     scrutiny: Scrutiny,
-    fit: impl Fn(usize, usize) -> Result<(), usize>,
-) -> Result<(), Refusal> {
+    fit: impl Fn(usize, usize) -> Result<T, usize>,
+) -> Result<T, Refusal> {
     let policy = policy::get();
     let limit = policy.limit.map_or(MOST_BYTES, |limit| limit.bytes);
     let measures = policy.measure.is_some() && scrutiny == Scrutiny::Full;
@@ -198,18 +205,21 @@ fn fit_process(
     } else {
         Some(MOST_BYTES)
     };
-    match known_ceiling {
-        Some(ceiling) if bytes < MOST_BYTES && fit(bytes, ceiling.min(limit)).is_ok() => Ok(()),
-        _ => fit_process_afresh(bytes, measures, &fit),
+    if let Some(ceiling) = known_ceiling
+        && bytes < MOST_BYTES
+        && let Ok(fitted) = fit(bytes, ceiling.min(limit))
+    {
+        return Ok(fitted);
     }
+    fit_process_afresh(bytes, measures, fit)
 }
 
 #[cold]
-fn fit_process_afresh(
+fn fit_process_afresh<T>(
     bytes: usize,
     measures: bool,
-    fit: &dyn Fn(usize, usize) -> Result<(), usize>,
-) -> Result<(), Refusal> {
+    fit: impl Fn(usize, usize) -> Result<T, usize>,
+) -> Result<T, Refusal> {
     let policy = policy::get();
     let limit = policy.limit.map_or(MOST_BYTES, |limit| limit.bytes);
     let over_limit = |in_use| {

@@ -8,7 +8,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
 
 use super::policy;
 use crate::ledger::{Record, access, map, totals};
@@ -34,7 +34,7 @@ static RESERVED: AtomicUsize = AtomicUsize::new(0);
 /// What was resident outside the heap when the reservations began.
 static UNCOUNTED_BEFORE: AtomicUsize = AtomicUsize::new(0);
 
-/// Bytes that are charged, and whose block is not in the map yet.
+/// Bytes from just before they are charged until their block is in the map.
 static PENDING: AtomicUsize = AtomicUsize::new(0);
 
 /// Keeps a charge from passing for touched while the allocator beneath is still at work on it.
@@ -46,6 +46,7 @@ impl Pending {
     pub fn new(bytes: usize) -> Option<Self> {
         (bytes > RECENT_ROOM.load(Relaxed) / MARGIN_SHARE).then(|| {
             PENDING.fetch_add(bytes, Relaxed);
+            fence(Release);
             Self(bytes)
         })
     }
@@ -125,25 +126,32 @@ fn read(measure: Measure, request: usize) -> Option<Headroom> {
 /// A reservation has no address to examine. It counts as touched only as far as the resident
 /// memory outside the heap has grown since the reservations began.
 fn touched(resident: usize) -> usize {
-    let reserved = RESERVED.load(Relaxed);
-    let in_heap = touched_in_heap(reserved).min(resident);
+    let in_heap = touched_in_heap().min(resident);
     let grown = (resident - in_heap).saturating_sub(UNCOUNTED_BEFORE.load(Relaxed));
-    in_heap + grown.min(reserved)
+    in_heap + grown.min(RESERVED.load(Relaxed))
 }
 
-fn touched_in_heap(reserved: usize) -> usize {
-    totals::in_use()
-        .saturating_sub(reserved)
+/// Reads in the order in which a charge moves, so that none slips between two readings.
+fn touched_in_heap() -> usize {
+    let in_use = totals::in_use();
+    fence(Acquire);
+    in_use
         .saturating_sub(PENDING.load(Acquire))
+        .saturating_sub(RESERVED.load(Relaxed))
         .saturating_sub(untouched_in_large_blocks())
 }
 
-/// Marks bytes that are already counted as reserved.
-pub fn add_reserved(bytes: usize) {
-    if bytes > 0 && RESERVED.fetch_add(bytes, Relaxed) == 0 && policy::get().measure.is_some() {
+/// Comes before a reservation is admitted.
+pub fn prepare_to_reserve() {
+    if RESERVED.load(Relaxed) == 0 && policy::get().measure.is_some() {
         let resident = policy::unchecked(memory::resident_bytes).unwrap_or(0);
-        UNCOUNTED_BEFORE.store(resident.saturating_sub(touched_in_heap(bytes)), Relaxed);
+        UNCOUNTED_BEFORE.store(resident.saturating_sub(touched_in_heap()), Relaxed);
     }
+}
+
+/// Marks admitted bytes as reserved, before they are committed.
+pub fn add_reserved(bytes: usize) {
+    RESERVED.fetch_add(bytes, Relaxed);
 }
 
 pub fn subtract_reserved(bytes: usize) {
