@@ -238,7 +238,7 @@ fn fit_process_afresh<T>(
         .filter(|_| measures)
         .and_then(|measure| headroom::measure(measure, bytes))
     {
-        Some(headroom::Headroom { ceiling, bound }) if ceiling < limit => {
+        Some(headroom::Headroom { ceiling, bound, .. }) if ceiling < limit => {
             fit(bytes, ceiling).map_err(|in_use| Refusal::headroom(bytes, in_use, ceiling, bound))
         }
         _ => fit(bytes, limit).map_err(over_limit),

@@ -9,6 +9,7 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize, fence};
+use std::time::Duration;
 
 use super::policy;
 use crate::ledger::{Record, access, map, totals};
@@ -23,6 +24,8 @@ const REUSABLE_SHARE: usize = 4;
 const REUSE_MILLIS: u64 = 20;
 /// A slow probe is reused for this many times its own duration.
 const REUSE_PER_COST: u64 = 20;
+/// How long to go on probing while a refusal is in doubt.
+const PATIENCE_MILLIS: u64 = 2000;
 /// Smaller blocks are not worth a system call each.
 const SMALLEST_BLOCK_EXAMINED: usize = 256 << 10;
 
@@ -66,6 +69,8 @@ thread_local! {
 pub struct Headroom {
     pub ceiling: usize,
     pub bound: Bound<'static>,
+    /// How much too low the ceiling may be, because other threads were obtaining or touching memory.
+    doubt: usize,
 }
 
 /// A cautious ceiling from a recent probe, if one covers a request of this size.
@@ -78,6 +83,20 @@ pub fn recent_ceiling(request: usize) -> Option<usize> {
 /// Probes the system. The ceiling is exact where it matters for `request`, and cautious otherwise.
 #[cold]
 pub fn measure(measure: Measure, request: usize) -> Option<Headroom> {
+    let deadline = time::coarse_millis() + PATIENCE_MILLIS;
+    loop {
+        let headroom = probe(measure, request)?;
+        let shortfall = totals::in_use()
+            .saturating_add(request)
+            .saturating_sub(headroom.ceiling);
+        if !(1..=headroom.doubt).contains(&shortfall) || time::coarse_millis() > deadline {
+            return Some(headroom);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn probe(measure: Measure, request: usize) -> Option<Headroom> {
     static UNREADABLE: WarnOnce = WarnOnce::new();
 
     let started = time::coarse_millis();
@@ -108,18 +127,23 @@ fn read(measure: Measure, request: usize) -> Option<Headroom> {
         return Some(Headroom {
             ceiling: less_margin(bound.free),
             bound,
+            doubt: 0,
         });
     }
 
     // Another thread may touch or free pages meanwhile. The lower of the readings on either side
     // of the free figure never counts those pages as both resident and free.
     let resident = || memory::resident_bytes().unwrap_or(usize::MAX);
-    let before = touched(resident());
+    let (before, pending) = (resident(), PENDING.load(Relaxed));
+    let touched = touched(before);
     let bound = memory::tightest(measure)?;
-    let touched = before.min(resident());
+    let after = resident();
     Some(Headroom {
-        ceiling: less_margin(bound.free).saturating_add(touched),
+        ceiling: less_margin(bound.free).saturating_add(touched.min(after)),
         bound,
+        doubt: after
+            .abs_diff(before)
+            .saturating_add(pending.max(PENDING.load(Relaxed))),
     })
 }
 
