@@ -88,7 +88,7 @@ pub fn unscoped<R>(work: impl FnOnce() -> R) -> R {
 /// Charges threads that start from now on to `owner`, for the rest of the process.
 #[cfg(feature = "macros")]
 pub fn set_process_owner(owner: super::registry::Handle) {
-    PROCESS_OWNER.store(owner.id().0, Ordering::Release);
+    lend_process_to(owner.id());
     std::mem::forget(owner);
 }
 
