@@ -92,6 +92,8 @@ fn use_shared_lane() {
 }
 
 extern "C" fn on_thread_exit(_: *mut std::ffi::c_void) {
+    // Many threads can each free too little to reach a review of their own.
+    super::map::review();
     // Other destructors may still allocate and free.
     shortcut::close();
     use_shared_lane();
