@@ -38,49 +38,26 @@ mod os;
 
 mod settings;
 
-mod stacks;
-
-mod channel;
-
-mod map;
-
-mod thread;
-
-mod ledger;
-
-mod admission;
-
-mod heap;
-
-mod sites;
-
-mod api;
+mod allocator;
 
 #[cfg(feature = "macros")]
-mod budget;
-
-#[cfg(feature = "macros")]
-mod records;
-
-#[cfg(feature = "macros")]
-mod contract;
+mod testing;
 
 #[cfg(feature = "device")]
-pub mod device;
+mod gpu;
 
-#[cfg(feature = "device")]
-mod pinned;
-
-#[cfg(feature = "device")]
-pub mod copy;
-
-pub use admission::{Refusal, RefusalKind};
-pub use api::{
+pub use allocator::admission::{Refusal, RefusalKind};
+pub use allocator::api::{
     Block, Reservation, Stats, bytes_available, bytes_in_use, check, live_blocks, peak_bytes,
     reserve, stats, try_vec, try_zeroed_vec,
 };
-pub use api::{Scope, ScopeBuilder, excuse_leaks, sweep_failures};
-pub use heap::HostAlloc;
+pub use allocator::api::{Scope, ScopeBuilder, excuse_leaks, sweep_failures};
+pub use allocator::heap::HostAlloc;
+pub use allocator::sites::Leaks;
+#[cfg(feature = "device")]
+pub use gpu::pinned::{Backend, DeviceGuard, Error, PinnedBuffer, trim_pinned};
+#[cfg(feature = "device")]
+pub use gpu::{copy, device};
 /// A `#[test]` with a memory contract.
 ///
 /// ```
@@ -100,9 +77,6 @@ pub use heap::HostAlloc;
 /// ```
 #[cfg(feature = "macros")]
 pub use hostalloc_macros::test;
-#[cfg(feature = "device")]
-pub use pinned::{Backend, DeviceGuard, Error, PinnedBuffer, trim_pinned};
-pub use sites::Leaks;
 
 #[doc(hidden)]
 pub mod __private;

@@ -1,3 +1,3 @@
 //! What the attribute expands to.
 
-pub use crate::contract::{NoLeaks, Test, returned, run};
+pub use crate::testing::contract::{NoLeaks, Test, returned, run};

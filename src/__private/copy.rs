@@ -1,4 +1,4 @@
 //! The copy tests' insides.
 
-pub use crate::copy::pattern::Pattern;
-pub use crate::copy::test::{check_options, run_with_progress};
+pub use crate::gpu::copy::pattern::Pattern;
+pub use crate::gpu::copy::test::{check_options, run_with_progress};

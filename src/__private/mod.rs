@@ -15,11 +15,11 @@ pub mod settings;
 #[cfg(feature = "macros")]
 pub mod sites;
 
-pub use crate::admission::{limit, resolve};
-pub use crate::heap::foreign;
-pub use crate::ledger::{process_figures, recalls};
+pub use crate::allocator::admission::{limit, resolve};
+pub use crate::allocator::heap::foreign;
+pub use crate::allocator::ledger::{process_figures, recalls};
+pub use crate::allocator::stacks::{Picture, SharedPicture};
 #[cfg(feature = "macros")]
 pub use crate::os::process::{Tie, tie};
 pub use crate::os::{Bytes, Text, say, uncancelled};
 pub use crate::settings::parse_size;
-pub use crate::stacks::{Picture, SharedPicture};

@@ -1,4 +1,4 @@
 //! The lines that hold memory.
 
-pub use crate::sites::line::{Frame, Line, by_place};
-pub use crate::sites::peak::Peak;
+pub use crate::allocator::sites::line::{Frame, Line, by_place};
+pub use crate::allocator::sites::peak::Peak;

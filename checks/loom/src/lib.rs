@@ -9,21 +9,21 @@ mod lane_models;
 mod lock_models;
 pub mod sync;
 
-#[path = "../../../src/ledger"]
+#[path = "../../../src/allocator/ledger"]
 #[allow(dead_code)]
-mod ledger {
+pub(crate) mod ledger {
     pub mod account;
     pub mod accounts;
     mod credit;
 }
 
-#[path = "../../../src/thread/lane.rs"]
+#[path = "../../../src/allocator/thread/lane.rs"]
 #[allow(dead_code)]
-mod thread;
+pub(crate) mod thread;
 
-#[path = "../../../src/map/record.rs"]
+#[path = "../../../src/allocator/map/record.rs"]
 #[allow(dead_code)]
-mod map;
+pub(crate) mod map;
 
 #[path = "../../../src/os"]
 #[allow(dead_code)]
@@ -40,10 +40,15 @@ mod os {
 }
 
 /// The models sample no stacks.
-mod stacks {
+pub(crate) mod stacks {
     pub type Profile = ();
     pub type Sample = ();
     pub type SiteId = ();
+}
+
+/// The paths by which the library's files know one another.
+mod allocator {
+    pub(crate) use crate::{ledger, map, stacks, thread};
 }
 
 use std::sync::Arc;

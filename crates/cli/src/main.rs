@@ -2,12 +2,18 @@
 //!
 //! It does not install the allocator, so it leaves no records of its own.
 
+mod cargo;
+mod config;
 mod copy_test;
 mod doctor;
 #[cfg(target_os = "linux")]
-mod lines;
+mod meter;
 mod report;
 mod runner;
+#[cfg(target_os = "linux")]
+mod sampling;
+#[cfg(target_os = "linux")]
+mod system;
 
 use std::env;
 use std::fmt::Display;

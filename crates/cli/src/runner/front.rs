@@ -11,13 +11,13 @@ use hostalloc::__private::records::format::Event;
 use hostalloc::__private::settings;
 use tempfile::TempDir;
 
-use super::cargo::{self, Arguments, Workspace};
-use super::config::Config;
 use super::options::{CargoArgs, Options, RunArgs, UNLIMITED};
 use super::plan::{BUDGET_VARIABLE, Mode, Plan, RUN_VARIABLE, WATCH_ARGUMENT};
 use super::store::{self, Run, Store};
 use super::summary::Summary;
 use super::{TESTS_FAILED, watch};
+use crate::cargo::{self, Arguments, Workspace};
+use crate::config::Config;
 use crate::report::{Gate, Ranking};
 use crate::warn;
 

@@ -6,12 +6,10 @@
 // Elsewhere the tests run unwatched, and little of this is needed.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
-mod cargo;
-mod config;
 mod front;
-mod options;
+pub mod options;
 mod peaks;
-mod plan;
+pub mod plan;
 mod store;
 mod summary;
 #[cfg_attr(not(target_os = "linux"), path = "watch/unsupported.rs")]
@@ -25,9 +23,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use crate::cargo::Workspace;
+use crate::config::Config;
 use crate::report::{Key, Tolerance};
-use cargo::Workspace;
-use config::Config;
 use store::Store;
 
 /// A test that holds less is not worth a share, a place in the history or a mention.

@@ -8,9 +8,9 @@ use hostalloc::__private::records::Key;
 use hostalloc::__private::{resolve, settings};
 use serde::{Deserialize, Serialize};
 
-use super::config::Config;
 use super::options::UNLIMITED;
 use super::peaks::Peaks;
+use crate::config::Config;
 
 /// Holds the run's folder.
 pub const RUN_VARIABLE: &str = "__HOSTALLOC_RUN";

@@ -13,9 +13,9 @@ use std::{env, process, thread};
 use hostalloc::__private::budget;
 use hostalloc::__private::records::format::Record;
 
-use super::cargo::Workspace;
 use super::peaks::Peaks;
 use super::plan::Plan;
+use crate::cargo::Workspace;
 
 /// How long to wait for a process that should be done in an instant.
 const PATIENCE: Duration = Duration::from_secs(5);

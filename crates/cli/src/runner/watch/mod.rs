@@ -9,17 +9,13 @@ mod doc_tests;
 mod job;
 mod libtest;
 mod output;
-mod pace;
 mod peers;
 mod pressure;
-mod procfs;
 mod reporter;
 mod running;
 mod single;
 mod suite;
 mod supervisor;
-mod system;
-mod tree;
 mod turns;
 
 use std::collections::BTreeSet;
@@ -33,11 +29,12 @@ use std::{env, io};
 use anyhow::{Context as _, Result, bail};
 use hostalloc::__private::records::{self, Key};
 
-pub use system::end_like;
+pub use crate::system::end_like;
 
 use super::plan::{Mode, Plan, RUN_VARIABLE, WATCH_ARGUMENT};
 use super::store::{self, Run};
-use system::{Role, Signals};
+use crate::meter::procfs;
+use crate::system::{self, Role, Signals};
 
 /// Why nothing can be watched here, if so.
 pub fn obstacle() -> Option<&'static str> {

@@ -7,8 +7,8 @@ use hostalloc::__private::settings;
 use hostalloc::__private::{Bytes, budget};
 
 use super::blame::{Shortage, Suspect};
-use super::pace;
 use super::peers::{Notice, Peers};
+use crate::meter::pace;
 use crate::runner::SMALL_BYTES;
 use crate::runner::plan::BUDGET_VARIABLE;
 

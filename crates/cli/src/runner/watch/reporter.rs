@@ -16,8 +16,8 @@ use hostalloc::__private::sites::Peak;
 
 use super::Watcher;
 use super::job::{Finished, Process};
-use crate::lines::{self, Symbols};
 use crate::runner::plan::Mode;
+use crate::sampling::symbols::{self as lines, Symbols};
 use crate::warn;
 
 /// While more than this is unreported, no test starts and live output is not read.

@@ -15,11 +15,11 @@ use super::blame::Suspect;
 use super::job::{Finished, Job, Process};
 use super::libtest::Logged;
 use super::output::Output;
-use super::pace;
 use super::reporter::Event;
-use super::system::{self, Exit, Role};
-use super::tree::Tree;
+use crate::meter::pace;
+use crate::meter::tree::Tree;
 use crate::runner::plan::{LIMIT_VARIABLE, Limit};
+use crate::system::{self, Exit, Role};
 
 /// A test counts as growing for this long after it has taken this much more.
 const GROWTH: (Duration, usize) = (Duration::from_millis(500), 2 << 20);

@@ -10,12 +10,13 @@ use hostalloc::__private::budget::{Request, Ticket};
 use hostalloc::__private::child::Verdict;
 use hostalloc::__private::records::{Key, Outcome};
 
+use super::Watcher;
 use super::job::{Finished, Job};
 use super::libtest::{self, Linked};
 use super::reporter::{Audience, Event};
 use super::supervisor::supervise;
-use super::{Watcher, system};
 use crate::runner::TESTS_FAILED;
+use crate::system;
 use crate::warn;
 
 /// What Automake, Meson and ctest's `SKIP_RETURN_CODE` take for a skip.

@@ -10,16 +10,17 @@ use anyhow::Result;
 use hostalloc::__private::Bytes;
 use hostalloc::__private::child::Verdict;
 
+use super::Watcher;
 use super::job::{Finished, Job, Rerun, Streams};
-use super::pace::{self, Costly};
 use super::pressure::{Load, Pressure};
 use super::reporter::{self, Audience, Event, Mailbox};
 use super::running::Running;
-use super::system::{self, Pid, Signals};
 use super::turns::{Next, Turns};
-use super::{Watcher, procfs};
+use crate::meter::pace::{self, Costly};
+use crate::meter::procfs;
 use crate::runner::SMALL_BYTES;
 use crate::runner::plan::Mode;
+use crate::system::{self, Pid, Signals};
 
 /// As libtest has it.
 pub const SLOW: Duration = Duration::from_secs(60);

@@ -1,0 +1,87 @@
+//! The list of live blocks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::warn_unless_installed;
+use crate::allocator::admission;
+use crate::allocator::ledger::{self, AccountId, Name, Record};
+use crate::os::pages::{self, PageVec, Pages};
+
+/// A heap block that was live when [`live_blocks`] was called.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Block {
+    address: usize,
+    size: usize,
+    align: usize,
+    scope: Option<Arc<str>>,
+}
+
+impl Block {
+    /// Where it starts.
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    /// The bytes that were requested.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The alignment that was requested.
+    pub fn align(&self) -> usize {
+        self.align
+    }
+
+    /// The name of the innermost scope that allocated it.
+    pub fn scope(&self) -> Option<&str> {
+        self.scope.as_deref()
+    }
+}
+
+/// Every live heap block, in order of address. Other threads wait while the map is read.
+///
+/// The list itself is not in the list, is never refused, and belongs to no scope. Pinned buffers
+/// and reservations are not blocks. A block that another thread is resizing is listed as it was, so
+/// a newer one may have the same address.
+pub fn live_blocks() -> Vec<Block> {
+    warn_unless_installed();
+    let (mut records, names) = snapshot();
+    records.sort_unstable_by_key(|record| record.address);
+    admission::internal(|| {
+        let names: HashMap<_, Arc<str>> = names
+            .iter()
+            .map(|(account, name)| (*account, name.to_string().into()))
+            .collect();
+        let block = |&Record {
+                         address,
+                         size,
+                         align,
+                         account,
+                         ..
+                     }| Block {
+            address,
+            size,
+            align,
+            scope: names.get(&account).cloned(),
+        };
+        records.iter().map(block).collect()
+    })
+}
+
+/// Names are read under the same lock as the records, before an account's id can be reused.
+fn snapshot() -> (PageVec<Record>, PageVec<(AccountId, Name)>) {
+    let mut books = ledger::lock();
+    let mut records = books.records(|_, _| true);
+    records.sort_unstable_by_key(|record| record.account);
+
+    let mut names = PageVec::new_in(Pages);
+    for run in records.chunk_by(|a, b| a.account == b.account) {
+        let mut lineage = books.accounts.lineage(run[0].account);
+        let named = lineage.find(|(_, account)| !account.rules.excused);
+        if let Some((_, scope)) = named.filter(|&(id, _)| id != AccountId::ROOT) {
+            pages::push_or_abort(&mut names, (run[0].account, scope.name));
+        }
+    }
+    (records, names)
+}

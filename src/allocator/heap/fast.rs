@@ -1,0 +1,186 @@
+//! The fast path: a small or medium block, recorded and counted on the thread's credit.
+//!
+//! These functions call nothing and wait for nothing. When anything more is needed they count
+//! nothing and say so. Each step has a *narrow* form, short enough to inline, for a small block in
+//! the thread's window, and a general one that finds any slot.
+
+use std::alloc::Layout;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::allocator::admission::policy;
+use crate::allocator::map::slots::{self, Place};
+use crate::allocator::map::{AccountId, Format, Narrow, Record, SMALL_BELOW, Slot, Window};
+use crate::allocator::thread::{Hold, Thread};
+
+/// The window follows one in this many blocks that miss it. Moving it is an atomic update.
+const MISSES_PER_MOVE: u64 = 64;
+
+/// Whose blocks these are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Front {
+    Rust,
+    /// C may free a block behind the ledger's back, so a new one may cover a stale record.
+    C,
+}
+
+/// The layout [fits](Narrow::fits). A null address has no slot.
+#[inline(always)]
+pub fn add_narrow(thread: &Thread, address: usize, layout: Layout, front: Front) -> Option<()> {
+    let hold = thread.lane().hold_with(Window::key(address))?;
+    let slot = thread.window.get().slot(address)?;
+    if front == Front::C && (slot.get() != 0 || slots::may_be_outside_narrow(address)) {
+        return None;
+    }
+    let drift = hold.grown_by(layout.size())?;
+    thread.skip_sampling(layout.size())?;
+    hold.count_allocation(drift);
+    slot.store(thread.narrow_tag.get().word(layout), Relaxed);
+    Some(())
+}
+
+/// Whether a new block may cover a stale record, and so must not be [added](add).
+#[inline(always)]
+pub fn may_cover_stale(address: usize, layout: Layout, front: Front) -> bool {
+    let span = || Record::new(address, layout, AccountId::ROOT).span();
+    match front {
+        _ if policy::expects_stale() => slots::any_starts_in(&span()),
+        Front::Rust => false,
+        Front::C if layout.size() < SMALL_BELOW => slots::find(address).is_some(),
+        Front::C => slots::any_starts_in(&span()),
+    }
+}
+
+#[inline(always)]
+pub fn add(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+    let hold = hold_for(thread, layout.size())?;
+    let record = Record::new(address, layout, hold.account());
+    let place = Place::of(record)?;
+    if !place.is_vacant() {
+        return None;
+    }
+    let drift = hold.grown_by(record.size)?;
+    thread.skip_sampling(record.size)?;
+    if thread.uses_window.get() && Narrow::fits(layout) && hold.allocations() % MISSES_PER_MOVE == 0
+    {
+        move_window(thread, &hold, address);
+    }
+    hold.count_allocation(drift);
+    place.fill();
+    Some(())
+}
+
+#[inline(always)]
+fn hold_for(thread: &Thread, block_bytes: usize) -> Option<Hold<'static>> {
+    if block_bytes > thread.largest_fast.get() {
+        return None;
+    }
+    thread.lane().hold()
+}
+
+#[inline(always)]
+fn move_window(thread: &Thread, hold: &Hold, address: usize) {
+    if let Some(window) = slots::window_around(address) {
+        thread.window.set(window);
+        thread.window_key.set(Window::key(address));
+        hold.rekey(Window::key(address));
+    }
+}
+
+/// Removes the record of a small block that has exactly this layout.
+#[inline(always)]
+pub fn remove_narrow(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+    let word = thread.narrow_tag.get().word(layout);
+    let hold = thread.lane().hold_with(Window::key(address))?;
+    let slot = thread.window.get().slot(address)?;
+    if slot.load(Relaxed) != word {
+        return None;
+    }
+    hold.count_free(hold.shrunk_by(layout.size())?);
+    slot.set(0);
+    Some(())
+}
+
+#[inline(always)]
+pub fn remove(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+    let hold = thread.lane().hold()?;
+    remove_own(&hold, Record::new(address, layout, hold.account()))
+}
+
+#[inline(always)]
+fn remove_own(hold: &Hold, record: Record) -> Option<()> {
+    let place = Place::of(record)?;
+    if !place.is_filled() {
+        return None;
+    }
+    hold.count_free(hold.shrunk_by(record.size)?);
+    place.clear();
+    Some(())
+}
+
+/// [`remove_narrow`] for C, which frees by address alone.
+#[inline(always)]
+pub fn take_narrow(thread: &Thread, address: usize) -> Option<()> {
+    let hold = thread.lane().hold_with(Window::key(address))?;
+    let slot = thread.window.get().slot(address)?;
+    let record = Narrow::unpack(address, slot.get())?.record;
+    if record.account != hold.account() {
+        return None;
+    }
+    hold.count_free(hold.shrunk_by(record.size)?);
+    slot.set(0);
+    Some(())
+}
+
+pub fn take(thread: &Thread, address: usize) -> Option<Record> {
+    let hold = thread.lane().hold()?;
+    let mut record = slots::find(address)?.record;
+    // The slot does not match this if it holds a stub, or another account's block.
+    record.account = hold.account();
+    remove_own(&hold, record).map(|()| record)
+}
+
+/// Counts a block at its new size, and takes its record out. Gives that record, for [`end_resize`].
+#[inline(always)]
+pub fn begin_resize(
+    thread: &Thread,
+    address: usize,
+    layout: Layout,
+    new_size: usize,
+) -> Option<Record> {
+    let hold = hold_for(thread, new_size)?;
+    let old = Record::new(address, layout, hold.account());
+    let place = Place::of(old)?;
+    if !place.is_filled() {
+        return None;
+    }
+    let drift = match new_size.checked_sub(old.size) {
+        Some(growth) => {
+            let drift = hold.grown_by(growth)?;
+            thread.skip_sampling(growth)?;
+            drift
+        }
+        None => hold.shrunk_by(old.size - new_size)?,
+    };
+    hold.count_resize(
+        drift,
+        Record {
+            size: new_size,
+            ..old
+        },
+    );
+    place.clear();
+    Some(old)
+}
+
+/// Stores the record of the resized block.
+#[inline(always)]
+pub fn end_resize(thread: &Thread, record: Record) -> Option<()> {
+    let _hold = thread.lane().hold()?;
+    let place = Place::of(record)?;
+    if policy::expects_stale() || !place.is_vacant() {
+        return None;
+    }
+    place.fill();
+    thread.lane().end_resize();
+    Some(())
+}

@@ -1,0 +1,148 @@
+//! Enters blocks and charges in the map, their accounts and their profiles, all together.
+
+use std::ops::Range;
+
+use super::account::{signed, unsigned};
+use super::accounts::Accounts;
+use crate::allocator::map::{AccountId, LARGEST_MEDIUM, Map, Record};
+use crate::allocator::stacks::{Gap, Profile, Traces};
+use crate::allocator::thread::{LANES, Lane};
+use crate::os::pages::{self, PageVec, Pages};
+
+/// Everything that the ledger's lock guards.
+pub struct Books {
+    pub map: Map,
+    pub accounts: Accounts,
+    pub traces: Traces,
+    /// The blocks that the slow path is resizing, whose records are out of the map.
+    resizing: PageVec<Record>,
+    /// Goes up whenever a large block comes or goes.
+    pub large_changes: u64,
+}
+
+impl Books {
+    pub(super) const fn new() -> Self {
+        Self {
+            map: Map::new(),
+            accounts: Accounts::new(&LANES),
+            traces: Traces::new(),
+            resizing: PageVec::new_in(Pages),
+            large_changes: 0,
+        }
+    }
+
+    /// Adds to the bytes and blocks of `id`.
+    pub fn count(&mut self, id: AccountId, bytes: i64, blocks: i64) {
+        self.accounts.count(id, bytes, blocks);
+        self.large_changes += u64::from(bytes.abs() > signed(LARGEST_MEDIUM));
+    }
+
+    /// Uncounts a record that was taken from the map.
+    pub fn strike(&mut self, record: Record) {
+        strike(&mut self.accounts, &mut self.traces, record);
+        self.large_changes += u64::from(record.size > LARGEST_MEDIUM);
+    }
+
+    /// Strikes the records that start in `span`, and says whether there were any.
+    pub fn strike_all_in(&mut self, span: &Range<usize>) -> bool {
+        let mut found = false;
+        self.map.take_all_in(span, |record| {
+            strike(&mut self.accounts, &mut self.traces, record);
+            found = true;
+        });
+        self.large_changes += u64::from(found);
+        found
+    }
+
+    /// Marks bytes of `id` as held outside the heap, `pinned` of them pinned. Negative bytes undo it.
+    pub fn mark_off_heap(&mut self, id: AccountId, bytes: i64, pinned: i64) {
+        self.accounts.make_way(id);
+        let mut is_excused = false;
+        self.accounts.update(id, |account| {
+            account.off_heap += bytes;
+            account.pinned += pinned;
+            is_excused |= account.rules.excused;
+            if !is_excused {
+                account.history.off_heap = unsigned(signed(account.history.off_heap) + bytes);
+            }
+        });
+    }
+
+    /// Keeps a record that was taken from the map in sight, unless the system has no memory.
+    pub fn begin_resize(&mut self, record: Record) -> bool {
+        let has_room = self.map.reserve() && self.resizing.try_reserve(1).is_ok();
+        if has_room {
+            self.resizing.push(record);
+        }
+        has_room
+    }
+
+    pub fn end_resize(&mut self, record: Record) {
+        if let Some(index) = self.resizing.iter().position(|&other| other == record) {
+            self.resizing.swap_remove(index);
+        }
+    }
+
+    /// The live blocks that are `wanted`, at one instant.
+    pub fn records(&mut self, wanted: impl Fn(&Accounts, &Record) -> bool) -> PageVec<Record> {
+        self.accounts.recall(AccountId::ROOT);
+        let resizing = LANES.iter().filter_map(Lane::resizing);
+        let resizing = resizing.chain(self.resizing.iter().copied());
+        let mut records = PageVec::new_in(Pages);
+        (self.map.records().chain(resizing))
+            .filter(|record| wanted(&self.accounts, record))
+            .for_each(|record| pages::push_or_abort(&mut records, record));
+        records
+    }
+
+    pub fn large_records(&self) -> impl Iterator<Item = Record> {
+        self.map
+            .large_records()
+            .chain(self.resizing.iter().copied())
+    }
+
+    /// The nearest profile in the lineage of `id`, with the heap bytes that it explains.
+    pub fn profile(&mut self, id: AccountId) -> Option<(&mut Profile, usize)> {
+        profile(&mut self.accounts, id)
+    }
+
+    /// Shows the profile of `id` how much is live.
+    pub fn observe(&mut self, id: AccountId) {
+        if let Some((profile, live)) = self.profile(id) {
+            profile.observe(live);
+        }
+    }
+
+    pub fn next_gap(&mut self, id: AccountId) -> Gap {
+        self.profile(id)
+            .map_or(Gap::NEVER, |(profile, _)| profile.next_gap())
+    }
+
+    /// Trims the map if that is due.
+    pub fn review(&mut self) {
+        let live_blocks = |books: &Self| unsigned(books.accounts[AccountId::ROOT].blocks);
+        if self.map.is_trim_due(live_blocks(self)) {
+            self.accounts.recall(AccountId::ROOT);
+            self.map.trim(live_blocks(self));
+        }
+    }
+}
+
+fn strike(accounts: &mut Accounts, traces: &mut Traces, record: Record) {
+    accounts.count(record.account, -signed(record.size), -1);
+    if let Some(site) = record.site {
+        traces.release(site);
+    }
+    if let Some((profile, live)) = profile(accounts, record.account) {
+        if let Some(sample) = record.sample {
+            profile.remove(sample, record.size);
+        }
+        profile.observe(live);
+    }
+    accounts.close_if_unused(record.account);
+}
+
+fn profile(accounts: &mut Accounts, id: AccountId) -> Option<(&mut Profile, usize)> {
+    let (nearest, _) = (accounts.lineage(id)).find(|(_, account)| account.profile.is_some())?;
+    accounts[nearest].sampled_heap()
+}

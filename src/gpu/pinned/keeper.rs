@@ -1,0 +1,238 @@
+//! Holds the slabs, and gives them back to the system from a thread of its own.
+
+#![allow(unsafe_code)]
+
+use std::mem;
+use std::sync::Once;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use once_cell::race::OnceBox;
+use once_cell::sync::OnceCell;
+
+use super::region::Region;
+use super::slabs::Slabs;
+use super::worker::Worker;
+use crate::allocator::admission::{self, internal};
+use crate::allocator::ledger::set_pinned_idle;
+use crate::gpu::device::Backend;
+use crate::os::lock::Lock;
+use crate::{os, settings};
+
+/// How long an exit waits for a driver call that is under way, perhaps behind an endless kernel.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_micros(100);
+
+/// How many forks lie between the first user of the pool and this process.
+static FORKS: AtomicUsize = AtomicUsize::new(0);
+
+/// Never dropped: at exit the system takes the memory back.
+pub(super) struct Keeper {
+    /// No driver is called under this lock, and what is allocated under it is never checked.
+    books: Lock<Books>,
+    /// Held while the thread starts, so that there is only one.
+    worker: Lock<Option<Worker>>,
+    /// Set by the thread itself.
+    thread: OnceCell<Thread>,
+    is_stopped: AtomicBool,
+    has_ended: AtomicBool,
+    exit_handlers: [Once; Backend::ALL.len()],
+    /// A forked child starts afresh. It has no thread, its copies of the slabs are not pinned, and
+    /// the lock may be held for ever.
+    after_fork: OnceBox<Keeper>,
+}
+
+struct Books {
+    slabs: Slabs<Region>,
+    /// Trimming allocates, so the allocator can only ask for it.
+    is_trim_wanted: bool,
+    /// Evicted, and still with the driver.
+    leaving_bytes: usize,
+    /// What a driver would not let go of.
+    leaked_bytes: usize,
+    released_bytes: usize,
+}
+
+/// Tells a slot of this process from one that it has inherited.
+#[inline]
+pub(super) fn generation() -> usize {
+    FORKS.load(Relaxed)
+}
+
+/// This process's keeper.
+#[inline]
+pub(super) fn get() -> &'static Keeper {
+    static FIRST: OnceBox<Keeper> = OnceBox::new();
+    extern "C" fn nothing() {}
+    extern "C" fn in_child() {
+        FORKS.fetch_add(1, Relaxed);
+        set_pinned_idle(0);
+    }
+
+    let first = FIRST.get_or_init(|| {
+        os::thread::around_fork(nothing, nothing, in_child);
+        admission::set_reclaimer(|patience| get().reclaim(patience) > 0);
+        Keeper::new()
+    });
+    (0..generation()).fold(first, |parent, _| {
+        parent.after_fork.get_or_init(Keeper::new)
+    })
+}
+
+impl Keeper {
+    fn new() -> Box<Self> {
+        let keeper = Self {
+            books: Lock::new(Books {
+                slabs: Slabs::new(settings::get().pinned_idle),
+                is_trim_wanted: false,
+                leaving_bytes: 0,
+                leaked_bytes: 0,
+                released_bytes: 0,
+            }),
+            worker: Lock::new(None),
+            thread: OnceCell::new(),
+            is_stopped: AtomicBool::new(false),
+            has_ended: AtomicBool::new(false),
+            exit_handlers: [const { Once::new() }; Backend::ALL.len()],
+            after_fork: OnceBox::new(),
+        };
+        internal(|| Box::new(keeper))
+    }
+
+    /// Changes the slabs, and sees to any that are then due to leave. It never waits for a driver.
+    #[inline]
+    pub(super) fn with_slabs<R>(&self, change: impl FnOnce(&mut Slabs<Region>) -> R) -> R {
+        let (result, is_any_due) =
+            self.with_books(|books| (change(&mut books.slabs), books.slabs.due().is_some()));
+        if is_any_due {
+            self.send_off();
+        }
+        result
+    }
+
+    /// Memory counts as idle until it is really gone.
+    #[inline]
+    fn with_books<R>(&self, change: impl FnOnce(&mut Books) -> R) -> R {
+        self.books.with(|books| {
+            let result = change(books);
+            let evicted = books.leaving_bytes + books.leaked_bytes;
+            set_pinned_idle(books.slabs.idle_bytes() + evicted);
+            result
+        })
+    }
+
+    #[cold]
+    fn send_off(&self) {
+        match self.thread.get() {
+            Some(thread) => {
+                self.release_due(|region| !region.needs_driver());
+                thread.unpark();
+            }
+            None => self.release_due(|_| true),
+        }
+    }
+
+    /// Releases slabs until none is due, or the next is not for this thread.
+    fn release_due(&self, is_for_me: impl Fn(&Region) -> bool) {
+        let evict = |books: &mut Books| {
+            if mem::take(&mut books.is_trim_wanted) {
+                books.slabs.trim();
+            }
+            books.slabs.due().filter(|region| is_for_me(region))?;
+            let region = books.slabs.evict()?;
+            books.leaving_bytes += region.span().len;
+            Some(region)
+        };
+        while let Some(region) = self.with_books(evict) {
+            let len = region.span().len;
+            let is_released = region.release();
+            self.with_books(|books| {
+                books.leaving_bytes -= len;
+                match is_released {
+                    true => books.released_bytes += len,
+                    false => books.leaked_bytes += len,
+                }
+            });
+        }
+    }
+
+    /// Gives back every unused slab, and returns the bytes that went within `patience`.
+    pub(super) fn trim(&self, patience: Duration) -> usize {
+        self.trim_by(patience, || self.send_off())
+    }
+
+    /// [`trim`](Self::trim) for the allocator: it neither allocates nor frees, and calls no driver.
+    fn reclaim(&self, patience: Duration) -> usize {
+        let Some(thread) = self.thread.get() else {
+            return 0;
+        };
+        self.trim_by(patience, || thread.unpark())
+    }
+
+    fn trim_by(&self, patience: Duration, start: impl FnOnce()) -> usize {
+        let before = self.books.with(|books| {
+            books.is_trim_wanted = true;
+            books.released_bytes
+        });
+        start();
+        let is_done = |books: &mut Books| {
+            !books.is_trim_wanted && books.leaving_bytes == 0 && books.slabs.due().is_none()
+        };
+        wait(patience, || {
+            self.books.with(is_done) || self.is_stopped.load(Acquire)
+        });
+        self.books.with(|books| books.released_bytes) - before
+    }
+
+    /// Comes after each pinning, since neither a free nor the allocator can start a thread.
+    pub(super) fn start(&'static self, backend: Backend) {
+        self.worker.with(|worker| {
+            if self.thread.get().is_none() {
+                *worker = Worker::start(c"hostalloc pool", || self.serve());
+                os::sync::wait_until(|| worker.is_none() || self.thread.get().is_some());
+            }
+        });
+        // Exit handlers run newest first, so this one runs before any that the driver has by now.
+        self.exit_handlers[backend as usize].call_once(|| {
+            // SAFETY: the handler does not unwind.
+            unsafe { libc::atexit(stop) };
+        });
+    }
+
+    fn serve(&self) {
+        self.thread.get_or_init(thread::current);
+        let is_running = || !self.is_stopped.load(Acquire);
+        while is_running() {
+            self.release_due(|_| is_running());
+            // A driver call may have parked this thread too, and used up a wake-up.
+            if is_running() {
+                thread::park();
+            }
+        }
+        self.has_ended.store(true, Release);
+    }
+}
+
+/// Keeps the thread out of a driver that is tearing itself down.
+extern "C" fn stop() {
+    let keeper = get();
+    keeper.is_stopped.store(true, Release);
+    if let (Some(worker), Some(thread)) = (keeper.worker.with(Option::take), keeper.thread.get()) {
+        let has_ended = || keeper.has_ended.load(Acquire);
+        thread.unpark();
+        wait(EXIT_PATIENCE, has_ended);
+        // Valgrind reports a thread that nobody has joined.
+        if has_ended() {
+            worker.join();
+        }
+    }
+}
+
+fn wait(patience: Duration, is_done: impl Fn() -> bool) {
+    let started = Instant::now();
+    while !is_done() && started.elapsed() < patience {
+        os::time::sleep(POLL_INTERVAL);
+    }
+}

@@ -1,0 +1,163 @@
+//! Admits pinned requests, and serves them from idle slabs or fresh ones.
+
+use std::alloc::Layout;
+use std::time::Duration;
+
+use super::keeper;
+use super::region::{Receipt, Region};
+use super::sizes::Plan;
+use super::slabs::{Slabs, Slot};
+use crate::allocator::admission::{self, Charge, Purpose};
+use crate::gpu::device::{Backend, Error};
+use crate::os::Bytes;
+use crate::os::pages::page_size;
+use crate::{Refusal, RefusalKind};
+
+/// Unpinning waits for the device, which may in turn be waiting for the caller.
+const TRIM_PATIENCE: Duration = Duration::from_secs(10);
+/// The same, where the request is lost anyway.
+const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A slot, where it is, and the charge for the bytes that were asked for.
+pub(super) struct Lease {
+    pub(super) start: *mut u8,
+    slot: Slot,
+    receipt: Receipt,
+    generation: usize,
+    charge: Option<Charge>,
+}
+
+impl Lease {
+    #[inline]
+    fn new(slabs: &Slabs<Region>, slot: Slot) -> Self {
+        let region = slabs.region(&slot);
+        Self {
+            start: region.span().start.wrapping_add(slot.offset),
+            receipt: region.receipt(),
+            slot,
+            generation: keeper::generation(),
+            charge: None,
+        }
+    }
+
+    #[inline]
+    fn is_inherited(&self) -> bool {
+        self.generation != keeper::generation()
+    }
+
+    /// A reset or an exit frees the vendor's own memory, and a drop may not ask whether one has.
+    pub(super) fn is_surely_mapped(&self) -> bool {
+        !self.receipt.is_vendors
+    }
+
+    pub(super) fn is_locked(&self) -> bool {
+        self.receipt.was_locked && !self.is_inherited() && !self.receipt.is_void()
+    }
+}
+
+/// What a slot holds when it is handed out.
+#[derive(PartialEq)]
+pub(super) enum Contents {
+    Zeros,
+    Stale,
+}
+
+/// The size of `len` elements, unless that is more than can be addressed.
+#[inline]
+pub(super) fn array_bytes<T>(len: usize) -> Result<usize, Error> {
+    match Layout::array::<T>(len) {
+        Ok(layout) => Ok(layout.size()),
+        Err(_) => Err(refuse(Refusal::overflow(
+            len.saturating_mul(size_of::<T>()),
+        ))),
+    }
+}
+
+/// `bytes` is from 1 to `isize::MAX`.
+#[inline]
+pub(super) fn take(backend: Backend, bytes: usize) -> Result<(Lease, Contents), Error> {
+    let plan = Plan::new(bytes, page_size());
+    let Some(mut lease) = reuse(backend, plan) else {
+        return Ok((pin(backend, plan)?, Contents::Zeros));
+    };
+    match Charge::new(bytes, Purpose::PinnedResident) {
+        Ok(charge) => {
+            lease.charge = Some(charge);
+            Ok((lease, Contents::Stale))
+        }
+        Err(refusal) => {
+            give_back(lease);
+            Err(refuse(refusal))
+        }
+    }
+}
+
+#[inline]
+fn reuse(backend: Backend, plan: Plan) -> Option<Lease> {
+    let keeper = keeper::get();
+    loop {
+        let lease = keeper.with_slabs(|slabs| {
+            let slot = slabs.take(backend, plan)?;
+            Some(Lease::new(slabs, slot))
+        })?;
+        if !lease.receipt.is_void() {
+            return Some(lease);
+        }
+        keeper.with_slabs(|slabs| slabs.void(&lease.slot));
+        give_back(lease);
+    }
+}
+
+#[cold]
+fn pin(backend: Backend, plan: Plan) -> Result<Lease, Error> {
+    // An absent back end is an error, and must not pass as a lack of memory.
+    let first_device = backend.device(0)?;
+    let charge = Some(Charge::new(plan.bytes, Purpose::Pinned).map_err(refuse)?);
+
+    let len = plan.slab_bytes();
+    let explain =
+        |error: Error| error.context(format_args!("cannot pin {} for {backend}", Bytes(len)));
+    // A context on device 0 would cost memory there, if the thread works on another device.
+    let device = backend.current_device().map_err(explain)?;
+    let pin = || Region::pin(device.unwrap_or(first_device), len);
+    let region = match pin() {
+        // Drivers disagree on the status for a full quota, so any failure may be ours to mend.
+        Err(_) if trim_pinned() > 0 => pin(),
+        first_answer => first_answer,
+    }
+    .map_err(explain)?;
+
+    let keeper = keeper::get();
+    keeper.start(backend);
+    let lease = keeper.with_slabs(|slabs| {
+        let slot = slabs.add(region, backend, plan);
+        Lease::new(slabs, slot)
+    });
+    Ok(Lease { charge, ..lease })
+}
+
+/// Admission has emptied the pool before any refusal for headroom.
+#[cold]
+fn refuse(refusal: Refusal) -> Error {
+    if refusal.kind() == RefusalKind::Limit {
+        keeper::get().trim(REFUSAL_PATIENCE);
+    }
+    admission::announce(&refusal);
+    refusal.into()
+}
+
+#[inline]
+pub(super) fn give_back(lease: Lease) {
+    if !lease.is_inherited() {
+        keeper::get().with_slabs(|slabs| slabs.give_back(lease.slot));
+    }
+}
+
+/// Gives the pinned pool's idle memory back to the system, and returns how many bytes that was.
+///
+/// A slab that still holds a live [`PinnedBuffer`](crate::PinnedBuffer) stays. A driver unpins
+/// only once its device's running work is done. This waits up to 10 seconds for that, and what is
+/// left goes back later.
+pub fn trim_pinned() -> usize {
+    keeper::get().trim(TRIM_PATIENCE)
+}
