@@ -20,8 +20,9 @@ use std::time::Duration;
 
 use hostalloc::__private::Bytes;
 use hostalloc::__private::child::Link;
-use hostalloc::__private::sites::{Peak, by_place};
+use hostalloc::__private::sites::Peak;
 use hostalloc::HostAlloc;
+use hostalloc_protocol::line::by_place;
 use workloads::{WORKLOADS, Workload, timed};
 
 const ROUNDS: usize = 7;

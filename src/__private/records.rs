@@ -1,6 +1,7 @@
 //! Stored figures.
 
+pub use hostalloc_protocol::record::Outcome;
+
 pub use crate::testing::records::{
-    End, Key, Open, Outcome, format, profile_of, series_of, shortened, start, start_process,
-    without_hash,
+    End, Open, in_this_binary, profile_of, series_of, start, start_process,
 };

@@ -19,5 +19,6 @@ pub mod thread;
 pub mod time;
 
 pub use cancellation::uncancelled;
+pub use hostalloc_size::Bytes;
 pub use stderr::{RepeatCap, WarnOnce, die, exit_now, say};
-pub use text::{Bytes, Text};
+pub use text::Text;

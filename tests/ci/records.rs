@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
-use hostalloc::__private::records::{self, End, Key, Outcome};
+use hostalloc::__private::records::{self, End, Outcome};
 use serde_json::{Value, json};
 
 use crate::MIB;
@@ -57,7 +57,7 @@ fn touches_20_mib() {
 #[ignore = "a role for the other tests"]
 fn reports_itself() {
     records::start_process();
-    records::start(Key::in_this_binary("pkg", "records::reports_itself")).end(End {
+    records::start(records::in_this_binary("pkg", "records::reports_itself")).end(End {
         outcome: Outcome::Failed,
         reason: Some("said \"no\"\n".into()),
         peak_heap_bytes: 1,
@@ -73,7 +73,7 @@ fn reports_itself() {
 #[ignore = "a role for the other tests"]
 fn is_killed() {
     if is_cast() {
-        let _open = records::start(Key::in_this_binary("pkg", "victim"));
+        let _open = records::start(records::in_this_binary("pkg", "victim"));
         // SAFETY: `raise` has no preconditions.
         unsafe { libc::raise(libc::SIGKILL) };
     }
@@ -99,7 +99,7 @@ fn writes_from_many_threads() {
             scope.spawn(|| {
                 for test in 0..TESTS_PER_THREAD {
                     let reason = Some("é".repeat(if test == 0 { MIB } else { 3000 }));
-                    let open = records::start(Key::in_this_binary("pkg", "busy"));
+                    let open = records::start(records::in_this_binary("pkg", "busy"));
                     open.end(End {
                         reason,
                         ..End::default()

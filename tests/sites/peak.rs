@@ -2,7 +2,8 @@ use std::hint::black_box;
 use std::mem::forget;
 
 use hostalloc::__private::child::Link;
-use hostalloc::__private::sites::{Peak, by_place};
+use hostalloc::__private::sites::Peak;
+use hostalloc_protocol::line::by_place;
 
 use crate::{
     at_each_leaf, failure, has_lines, known, line_of, resident_mib, skips_without_lines, subject,

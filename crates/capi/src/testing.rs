@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hostalloc::__private::budget::{self, Share};
 use hostalloc::__private::foreign::{self, ProcessScope};
-use hostalloc::__private::records::{self, End, Key, Outcome};
+use hostalloc::__private::records::{self, End, Outcome};
 use hostalloc::__private::settings;
 
 use crate::boundary::{Fault, NEEDS_CEILING, WANTED, fail, guard_blocking};
@@ -36,7 +36,7 @@ impl Recording {
         Some(Self {
             bytes_before: foreign::bytes_in_use(),
             scope: ProcessScope::enter(name)?,
-            record: records::start(Key::in_this_binary("", name)),
+            record: records::start(records::in_this_binary("", name)),
         })
     }
 
@@ -79,7 +79,7 @@ impl Program {
         // Two tests that each kept a share while they waited for more could wait for each other.
         self.share = None;
         let name = self.test.as_ref().map(|test| test.name.clone());
-        let name = name.unwrap_or_else(|| Key::in_this_binary("", "").binary);
+        let name = name.unwrap_or_else(|| records::in_this_binary("", "").binary);
         match budget::acquire(&name, bytes) {
             Ok(share) => {
                 self.waited += share.waited();

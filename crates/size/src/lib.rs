@@ -2,6 +2,10 @@
 //!
 //! `hostalloc` and its attribute share this parser. It allocates nothing, and is not for other use.
 
+mod shown;
+
+pub use shown::Bytes;
+
 /// The error completes a sentence that starts with the text.
 pub type Parsed = Result<u64, &'static str>;
 

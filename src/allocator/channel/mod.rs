@@ -21,7 +21,7 @@ use std::{io, process};
 use bytemuck::Zeroable;
 
 pub use giving_up::is_giving_up;
-pub use null::{Bound, Counted, Null};
+pub use hostalloc_protocol::refusal::{Bound, Counted, Null};
 
 use crate::allocator::stacks::SharedPicture;
 use crate::os;

@@ -1,53 +1,13 @@
-//! The facts about a refusal that decide between a skip and a failure.
+//! A refusal as it lies in the channel.
 
 use std::fmt::Display;
 
 use bytemuck::{Pod, Zeroable};
+use hostalloc_protocol::refusal::{Bound, Counted, Null};
 
 use crate::os::Text;
 
 const MESSAGE_BYTES: usize = 384;
-
-/// What the allocator has counted for a test.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-#[cfg_attr(feature = "macros", derive(serde::Serialize, serde::Deserialize))]
-#[repr(C)]
-pub struct Counted {
-    /// In use now.
-    pub bytes: usize,
-    /// The most in use at one time.
-    pub peak: usize,
-    /// The most heap and reserved bytes at one time.
-    pub peak_heap: usize,
-    /// The most pinned bytes at one time.
-    pub peak_pinned: usize,
-    /// How many blocks it allocated or resized.
-    pub allocations: u64,
-}
-
-/// What had no room for a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Bound {
-    /// `HOSTALLOC_LIMIT`.
-    ProcessLimit,
-    /// The machine or a cgroup.
-    Headroom,
-    /// Anything that is no shortage, such as the test's own limit.
-    Other,
-}
-
-/// A request that the allocator answered with null.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Null {
-    /// What refused it.
-    pub bound: Bound,
-    /// Its size, or the growth of a resize.
-    pub request_bytes: usize,
-    /// The most that the process could have on an idle machine, under its limit.
-    pub most_possible_bytes: Option<usize>,
-    /// The test's figures at the time.
-    pub counted: Counted,
-}
 
 /// A null and its message, as plain bytes.
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -7,7 +7,7 @@ use super::{Progress, Report, Test, Verdict, in_turn};
 use crate::allocator::channel;
 use crate::os;
 use crate::settings::CHILD_VARIABLE;
-use crate::testing::records::Outcome;
+use hostalloc_protocol::record::Outcome;
 
 /// An extra test filter that matches no test. Unlike a variable, it is not inherited by what the
 /// test itself starts.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Told;
 use crate::allocator::channel::{self, Bound, Counted, Null};
 use crate::settings::{self, OnSkip};
-use crate::testing::records::Outcome;
+use hostalloc_protocol::record::Outcome;
 
 /// No machine has this much, so a larger request is a wrong length and no shortage.
 const MOST_PLAUSIBLE_BYTES: u64 = 32 << 40;

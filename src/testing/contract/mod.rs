@@ -20,9 +20,10 @@ use crate::allocator::sites::Peak;
 use crate::allocator::{admission, api};
 use crate::settings;
 use crate::testing::budget;
-use crate::testing::records::{self, Outcome};
+use crate::testing::records;
 use announce::announce;
 use body::Reach;
+use hostalloc_protocol::record::Outcome;
 
 /// A test and its contract, as the macro read them.
 pub struct Test {
@@ -107,7 +108,7 @@ pub fn run(test: &'static Test) {
 }
 
 fn run_and_announce(test: &'static Test) -> Outcome {
-    let record = records::start(records::Key::in_this_binary(test.package, test.name()));
+    let record = records::start(records::in_this_binary(test.package, test.name()));
     let reach = match record.has_own_process() {
         true => Reach::ScopeAlone,
         false => Reach::Scope,

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
+use hostalloc_protocol::record::Record;
 use once_cell::sync::OnceCell;
 
 use super::folder::as_typed;
-use super::format::Record;
 use crate::{os, settings};
 
 /// Writes `record`. A failure costs one warning and the process's later records, never a test.

@@ -2,15 +2,15 @@
 
 mod file;
 pub(crate) mod folder;
-pub mod format;
 mod process;
 mod setup;
 
-use std::borrow::Cow;
 use std::time::{Duration, Instant, SystemTime};
 
-pub use format::Outcome;
-pub use process::{start_process, without_hash};
+use hostalloc_protocol::TestId;
+use hostalloc_protocol::record::{Event, Outcome, Record, Series, shortened};
+
+pub use process::start_process;
 pub use setup::profile_of;
 
 use crate::allocator::admission::internal;
@@ -18,46 +18,17 @@ use crate::allocator::sites::Peak;
 use crate::allocator::stacks::Picture;
 use crate::os::memory;
 use crate::settings;
-use format::{Event, Record, Series, VERSION};
-
-/// Longer text is cut, which keeps every record far below the reader's limit on a line.
-const MAX_TEXT_CHARS: usize = 4096;
 
 /// A smaller peak is recorded without its stacks, unless a refusal ended the test.
 const LEAST_EXPLAINED_BYTES: usize = 256 << 10;
 
-/// What a record is about.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Key {
-    /// The Cargo package, or empty.
-    pub package: String,
-    /// The executable's name, without Cargo's hash.
-    pub binary: String,
-    /// The test as its runner names it, or empty for the process as a whole.
-    pub test: String,
-}
-
-impl Key {
-    /// The key of a test in the running executable.
-    pub fn in_this_binary(package: &str, test: &str) -> Self {
-        internal(|| Self {
-            package: package.into(),
-            binary: process::binary_name().into(),
-            test: test.into(),
-        })
-    }
-
-    /// A record of it, with no figures yet.
-    pub fn record(&self, event: Event) -> Record<'_> {
-        Record {
-            version: VERSION,
-            event,
-            package: shortened(&self.package),
-            binary: shortened(&self.binary),
-            test: shortened(&self.test),
-            ..Record::default()
-        }
-    }
+/// The name of a test in the running executable.
+pub fn in_this_binary(package: &str, test: &str) -> TestId {
+    internal(|| TestId {
+        package: package.into(),
+        binary: process::binary_name().into(),
+        test: test.into(),
+    })
 }
 
 /// What is known when a test ends.
@@ -95,13 +66,13 @@ pub struct End {
 #[must_use = "a start with no end reads as unfinished"]
 pub struct Open {
     /// `None` when nothing is recorded.
-    key: Option<Key>,
+    key: Option<TestId>,
     has_own_process: bool,
     started: Instant,
 }
 
 /// Writes the start record of a test.
-pub fn start(key: Key) -> Open {
+pub fn start(key: TestId) -> Open {
     if settings::get().report.path().is_none() {
         return Open {
             key: None,
@@ -113,7 +84,7 @@ pub fn start(key: Key) -> Open {
 }
 
 impl Open {
-    fn start(key: Key, has_own_process: bool) -> Self {
+    fn start(key: TestId, has_own_process: bool) -> Self {
         file::append(&key.record(Event::Start));
         Self {
             key: Some(key),
@@ -184,12 +155,4 @@ pub fn series_of(picture: &Picture) -> Series {
     let (step_ms, points) = picture.timeline();
     let times = (0..).map(|step: u64| step.saturating_mul(step_ms));
     times.zip(points.map(|bytes| bytes as u64)).collect()
-}
-
-/// As much of `text` as a record takes.
-pub fn shortened(text: &str) -> Cow<'_, str> {
-    match text.char_indices().nth(MAX_TEXT_CHARS) {
-        Some((cut, _)) => format!("{}...", &text[..cut]).into(),
-        None => text.into(),
-    }
 }

@@ -9,22 +9,20 @@ use std::env;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use hostalloc_protocol::{TestId, without_hash};
 use once_cell::sync::{Lazy, OnceCell};
 
-use super::{End, Key, Open};
+use super::{End, Open, in_this_binary};
 use crate::allocator::admission::internal;
 use crate::allocator::channel;
 use crate::allocator::ledger::{self, AccountId};
 use crate::settings;
 
-/// Cargo ends the name of a test executable with a dash and this many hex digits.
-const CARGO_HASH_DIGITS: usize = 16;
-
 /// `None` inside once it is settled that this process has no records of its own.
 static STARTED: OnceCell<Option<Started>> = OnceCell::new();
 
 struct Started {
-    key: Key,
+    key: TestId,
     pid: u32,
     at: Instant,
     taken: AtomicBool,
@@ -104,7 +102,7 @@ pub(super) fn hand_over(test: &str) -> Option<Open> {
     take(|key| key.test == test)
 }
 
-fn take(is_wanted: impl FnOnce(&Key) -> bool) -> Option<Open> {
+fn take(is_wanted: impl FnOnce(&TestId) -> bool) -> Option<Open> {
     let started = STARTED.get()?.as_ref()?;
     let is_forked = started.pid != std::process::id();
     if is_forked || !is_wanted(&started.key) || started.taken.swap(true, Ordering::Relaxed) {
@@ -118,7 +116,7 @@ fn take(is_wanted: impl FnOnce(&Key) -> bool) -> Option<Open> {
 }
 
 /// `None` for a process that only lists its tests, or whose parent writes its records.
-fn own_key() -> Option<Key> {
+fn own_key() -> Option<TestId> {
     let arguments = arguments();
     let has_argument = |wanted: &str| arguments.iter().any(|argument| argument == wanted);
     let only_lists = has_argument("--list") || has_argument("--gtest_list_tests");
@@ -130,7 +128,7 @@ fn own_key() -> Option<Key> {
         .ok()
         .filter(|name| has_argument(name));
     let package = env::var("CARGO_PKG_NAME").unwrap_or_default();
-    Some(Key::in_this_binary(&package, &test.unwrap_or_default()))
+    Some(in_this_binary(&package, &test.unwrap_or_default()))
 }
 
 fn arguments() -> Vec<String> {
@@ -155,26 +153,4 @@ pub(super) fn binary_name() -> &'static str {
         without_hash(name.strip_suffix(env::consts::EXE_SUFFIX).unwrap_or(&name)).into()
     });
     &NAME
-}
-
-/// The hash changes with the compiler and the dependencies, and a baseline must outlive both.
-pub fn without_hash(name: &str) -> &str {
-    let is_hash =
-        |text: &str| text.len() == CARGO_HASH_DIGITS && text.bytes().all(|b| b.is_ascii_hexdigit());
-    match name.rsplit_once('-') {
-        Some((stem, suffix)) if is_hash(suffix) => stem,
-        _ => name,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::without_hash;
-
-    #[test]
-    fn only_cargos_hash_is_dropped() {
-        assert_eq!(without_hash("my-suite-0123456789abcdef"), "my-suite");
-        assert_eq!(without_hash("rocblas-test"), "rocblas-test");
-        assert_eq!(without_hash("suite-beef"), "suite-beef");
-    }
 }

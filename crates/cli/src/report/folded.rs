@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 
 use hostalloc::__private::budget::labels::Printable;
-use hostalloc::__private::records::format::Frame;
+use hostalloc_protocol::line::Frame;
 
 use super::ranking::Ranking;
 

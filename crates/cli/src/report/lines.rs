@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::rc::Rc;
 
-use hostalloc::__private::records::format::Frame;
-use hostalloc::__private::sites;
+use hostalloc_protocol::line as sites;
+use hostalloc_protocol::line::Frame;
 use serde::{Deserialize, Serialize};
 
 use super::words::{shown, size};

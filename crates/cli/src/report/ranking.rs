@@ -7,7 +7,8 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use foldhash::fast::RandomState;
-use hostalloc::__private::records::format::{Event, Frame, Record};
+use hostalloc_protocol::line::Frame;
+use hostalloc_protocol::record::{Event, Record};
 use indexmap::IndexMap;
 
 use super::read;

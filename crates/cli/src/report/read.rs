@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use hostalloc::__private::budget::labels::Printable;
-use hostalloc::__private::records::format::{Record, VERSION};
+use hostalloc_protocol::record::{Record, VERSION};
 use serde::Deserialize;
 
 use super::files;

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use hostalloc::__private::parse_size;
-use hostalloc::__private::records::Outcome;
-use hostalloc::__private::records::format::{self, Frame, Record, Series};
+use hostalloc_protocol::line::{self, Frame};
+use hostalloc_protocol::record::Outcome;
+use hostalloc_protocol::record::{Record, Series};
 use serde::{Deserialize, Serialize};
 
 use super::lines::{self, Line, Stack};
@@ -249,7 +250,7 @@ impl Runs {
 }
 
 fn explanation(record: Record<'_>, frames: &mut Shared<Frame>) -> Option<Box<Explanation>> {
-    let mut share = |stack: format::Line| Stack {
+    let mut share = |stack: line::Line| Stack {
         bytes: stack.bytes,
         frames: stack
             .frames

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use hostalloc::__private::records::format::{Record, Series};
+use hostalloc_protocol::record::{Record, Series};
 
 /// Records pile up, and each shard is a run of its own.
 const MAX_RUNS: usize = 4;

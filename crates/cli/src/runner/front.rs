@@ -6,9 +6,9 @@ use std::process::{Command, ExitCode};
 use std::{env, path};
 
 use anyhow::{Context, Result, bail};
-use hostalloc::__private::records::Outcome;
-use hostalloc::__private::records::format::Event;
 use hostalloc::__private::settings;
+use hostalloc_protocol::record::Event;
+use hostalloc_protocol::record::Outcome;
 use tempfile::TempDir;
 
 use super::options::{CargoArgs, Options, RunArgs, UNLIMITED};

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use hostalloc::__private::records::Key;
+use hostalloc_protocol::TestId as Key;
 use serde::{Deserialize, Serialize};
 
 use super::SMALL_BYTES;

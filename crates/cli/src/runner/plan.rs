@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use hostalloc::__private::records::Key;
 use hostalloc::__private::{resolve, settings};
+use hostalloc_protocol::TestId as Key;
 use serde::{Deserialize, Serialize};
 
 use super::options::UNLIMITED;

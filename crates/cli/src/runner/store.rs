@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{env, process, thread};
 
 use hostalloc::__private::budget;
-use hostalloc::__private::records::format::Record;
+use hostalloc_protocol::record::Record;
 
 use super::peaks::Peaks;
 use super::plan::Plan;

@@ -6,8 +6,8 @@ use std::io::{self, Write as _};
 
 use hostalloc::__private::Bytes;
 use hostalloc::__private::budget::labels::Printable;
-use hostalloc::__private::records::Outcome;
-use hostalloc::__private::records::format::{Event, Record};
+use hostalloc_protocol::record::Outcome;
+use hostalloc_protocol::record::{Event, Record};
 
 use super::SMALL_BYTES;
 use super::plan::DOC_TESTS;

@@ -6,8 +6,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
-use hostalloc::__private::sites::{Frame, Peak};
+use hostalloc::__private::sites::Peak;
 use hostalloc::__private::{Bytes, Picture};
+use hostalloc_protocol::line::Frame;
 use object::{Object, ObjectSegment, ReadCache};
 
 /// Debug info is large, so only that of the last few files is kept.

@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use std::{env, fs};
 
 use anyhow::Result;
-use hostalloc::__private::records::Key;
+use hostalloc_protocol::TestId as Key;
 use memchr::memmem;
 
 use super::single::{self, Caller};

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use hostalloc::__private::Picture;
 use hostalloc::__private::child::{Report, Told};
-use hostalloc::__private::records::Key;
-use hostalloc::__private::records::format::Series;
+use hostalloc_protocol::TestId as Key;
+use hostalloc_protocol::record::Series;
 
 use super::libtest::Logged;
 use crate::runner::plan::Terms;

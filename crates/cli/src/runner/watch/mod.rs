@@ -27,7 +27,7 @@ use std::time::Duration;
 use std::{env, io};
 
 use anyhow::{Context as _, Result, bail};
-use hostalloc::__private::records::{self, Key};
+use hostalloc_protocol::{self as records, TestId as Key};
 
 pub use crate::system::end_like;
 

@@ -10,9 +10,10 @@ use std::{env, mem, process};
 
 use hostalloc::__private::budget::{self, labels::Printable};
 use hostalloc::__private::child::{Verdict, advice};
-use hostalloc::__private::records::format::{Event as Mark, Record};
-use hostalloc::__private::records::{self, Key, Outcome};
+use hostalloc::__private::records::{self, Outcome};
 use hostalloc::__private::sites::Peak;
+use hostalloc_protocol::TestId as Key;
+use hostalloc_protocol::record::{Event as Mark, Record};
 
 use super::Watcher;
 use super::job::{Finished, Process};
@@ -270,7 +271,7 @@ fn end_record(test: &Finished, heap: Option<u64>) -> Record<'_> {
             .verdict
             .reason()
             .or(first_attempt)
-            .map(records::shortened),
+            .map(hostalloc_protocol::record::shortened),
         peak_heap_bytes: heap,
         peak_pinned_bytes: wide(report.counted.map(|counted| counted.peak_pinned)),
         allocations: report.counted.map(|counted| counted.allocations),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use hostalloc::__private::Bytes;
 use hostalloc::__private::budget::{self, Share, WATCHED_VARIABLE};
 use hostalloc::__private::child::{Ending, Harness, Link, Verdict, judge};
-use hostalloc::__private::records::format::Series;
+use hostalloc_protocol::record::Series;
 
 use super::Watcher;
 use super::blame::Suspect;

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use hostalloc::__private::budget::labels::Printable;
 use hostalloc::__private::budget::{Request, Ticket};
 use hostalloc::__private::child::Verdict;
-use hostalloc::__private::records::{Key, Outcome};
+use hostalloc::__private::records::Outcome;
+use hostalloc_protocol::TestId as Key;
 
 use super::Watcher;
 use super::job::{Finished, Job};

@@ -4,35 +4,35 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
-#[cfg(feature = "macros")]
+#[cfg(feature = "serde")]
 use serde::{Deserialize, Serialize};
 
 /// What one call stack held.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "macros", derive(Serialize, Deserialize))]
+#[cfg_attr(feature = "serde", derive(Serialize, Deserialize))]
 pub struct Line {
     /// An estimate.
     pub bytes: u64,
     /// Innermost first, without those of std and the allocator.
-    #[cfg_attr(feature = "macros", serde(default))]
+    #[cfg_attr(feature = "serde", serde(default))]
     pub frames: Vec<Frame>,
 }
 
 /// One call in a stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "macros", derive(Serialize, Deserialize))]
+#[cfg_attr(feature = "serde", derive(Serialize, Deserialize))]
 pub struct Frame {
     /// The function's path, without its hash.
     pub function: String,
     /// The source file, if there is debug information.
-    #[cfg_attr(feature = "macros", serde(skip_serializing_if = "Option::is_none"))]
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
     pub file: Option<String>,
     /// The line in `file`.
-    #[cfg_attr(feature = "macros", serde(skip_serializing_if = "Option::is_none"))]
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
     pub line: Option<u32>,
     /// Whether it is the user's code, and not that of std or a dependency.
     #[cfg_attr(
-        feature = "macros",
+        feature = "serde",
         serde(default, skip_serializing_if = "std::ops::Not::not")
     )]
     pub own: bool,
@@ -44,7 +44,8 @@ impl Line {
         self.frames.get(self.top_index())
     }
 
-    pub(super) fn top_index(&self) -> usize {
+    /// Where [`Self::top`] stands in the frames.
+    pub fn top_index(&self) -> usize {
         self.frames.iter().position(|frame| frame.own).unwrap_or(0)
     }
 

@@ -4,7 +4,10 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::allocator::sites::line::{Frame, Line};
+use crate::line::Line;
+
+/// Longer text is cut, which keeps every record far below the reader's limit on a line.
+const MAX_TEXT_CHARS: usize = 4096;
 
 /// Raised only when an older reader would misread a record. New fields keep the version.
 pub const VERSION: u32 = 1;
@@ -98,6 +101,35 @@ pub struct Record<'a> {
     /// The most that its process tree held, where the runner watched it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_bytes: Option<u64>,
+    /// The most that it had at once, with the threads and processes that it started, as the runner
+    /// sampled it. That takes in the heap, so it is never added to `peak_heap_bytes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampled_bytes: Option<u64>,
+    /// What it left behind in its process, as the runner sampled it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept_bytes: Option<u64>,
+    /// What held that, the largest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_stacks: Vec<Line>,
+    /// Why it has no peak of its own, and how to get one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmeasured: Option<Cow<'a, str>>,
+    /// Whether other tests ran in its process, before it or beside it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared_process: bool,
+    /// Tells apart two binaries of one name in a package: `bin`, `test`, `bench` or `example`. The
+    /// library, and a binary whose name is its own, have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Cow<'a, str>>,
+    /// Which try it was, from 2 on. Within one `run`, a later try takes the place of the earlier.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u32>,
+    /// Whether a signal from outside ended it, so that its figures are lower bounds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub killed: bool,
+    /// Whether it ended over a refusal that it might not have met with the memory to itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub might_fit_alone: bool,
     /// Its counted bytes plus the request whose refusal ended it, or the `needs` that it was denied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wanted_bytes: Option<u64>,
@@ -131,4 +163,12 @@ pub struct Record<'a> {
     /// What its process tree held.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held_over_time: Series,
+}
+
+/// As much of `text` as a record takes.
+pub fn shortened(text: &str) -> Cow<'_, str> {
+    match text.char_indices().nth(MAX_TEXT_CHARS) {
+        Some((cut, _)) => format!("{}...", &text[..cut]).into(),
+        None => text.into(),
+    }
 }

@@ -1,0 +1,16 @@
+//! What a test's process and the process that started it have in common.
+//!
+//! It is plain data and pure functions, for `hostalloc` and its command. It is not for other use.
+
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "serde")]
+mod id;
+pub mod line;
+#[cfg(feature = "serde")]
+pub mod record;
+pub mod refusal;
+
+pub use hostalloc_size::Bytes;
+#[cfg(feature = "serde")]
+pub use id::{TestId, without_hash};
