@@ -176,8 +176,15 @@ pub fn most_descriptors() -> usize {
 }
 
 pub fn send(pid: Pid, signal: c_int) {
+    let _ = try_send(pid, signal);
+}
+
+pub fn try_send(pid: Pid, signal: c_int) -> io::Result<()> {
     // SAFETY: the call takes no pointers.
-    unsafe { libc::kill(pid as libc::pid_t, signal) };
+    match unsafe { libc::kill(pid as libc::pid_t, signal) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 pub fn killed_by(signal: c_int) -> ExitStatus {

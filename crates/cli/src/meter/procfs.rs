@@ -105,6 +105,11 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     })
 }
 
+/// The first 15 bytes of its program's name.
+pub fn name(pid: Pid) -> Option<String> {
+    Some(read(&format!("/proc/{pid}/comm"))?.trim_end().into())
+}
+
 /// The tokens of the tests that it descends from, unless it has cleared its environment.
 pub fn tokens(pid: Pid) -> Option<Vec<u64>> {
     let environment = read(&format!("/proc/{pid}/environ"))?;

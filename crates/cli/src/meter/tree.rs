@@ -1,6 +1,7 @@
 //! The processes of one test, and what they hold with each page counted once.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::time::Duration;
 
 use super::pace::{self, Costly};
@@ -16,6 +17,8 @@ const UNSEEN_CODE: usize = 8 << 20;
 
 #[derive(Default)]
 struct Member {
+    /// The member that started it, as far as is known.
+    parent: Option<Pid>,
     memory: Memory,
     counted_elsewhere: usize,
     /// What it held when that was last worked out.
@@ -23,6 +26,15 @@ struct Member {
     /// While it may be a `vfork` child, which shows its parent's memory: the thread that waits.
     borrows_from: Option<Pid>,
     is_new: bool,
+}
+
+/// One process, and its part of what the tree holds.
+#[allow(dead_code)]
+#[derive(Clone, Debug)]
+pub struct Holder {
+    pub pid: Pid,
+    pub name: String,
+    pub bytes: usize,
 }
 
 pub struct Tree {
@@ -34,6 +46,7 @@ pub struct Tree {
     pub peak: usize,
     most_files: usize,
     most_shared: usize,
+    refusal: Option<i32>,
 }
 
 impl Tree {
@@ -47,6 +60,7 @@ impl Tree {
             peak: 0,
             most_files: 0,
             most_shared: 0,
+            refusal: None,
         }
     }
 
@@ -154,10 +168,25 @@ impl Tree {
 
     /// Says whether any was still alive. Repeat it until none is, as one may have been forking.
     pub fn kill(&mut self) -> bool {
+        self.signal(None, libc::SIGKILL)
+    }
+
+    fn signal(&mut self, under: Option<Pid>, signal: libc::c_int) -> bool {
         self.members.retain(|&pid, _| procfs::stat(pid).is_some());
         self.find_members();
-        self.pids().for_each(|pid| system::send(pid, libc::SIGKILL));
-        !self.members.is_empty()
+        let is_meant = |&pid: &Pid| under.is_none_or(|top| self.is_under(pid, top));
+        let pids: Vec<Pid> = self.pids().filter(is_meant).collect();
+        let errors = pids.iter().filter_map(|&pid| {
+            let error = system::try_send(pid, signal).err()?.raw_os_error()?;
+            (error != libc::ESRCH && procfs::memory(pid).is_some()).then_some(error)
+        });
+        self.refusal = errors.max();
+        !pids.is_empty()
+    }
+
+    fn is_under(&self, pid: Pid, top: Pid) -> bool {
+        let line = std::iter::successors(Some(pid), |pid| self.members.get(pid)?.parent);
+        line.take(self.members.len() + 1).any(|pid| pid == top)
     }
 
     fn may_share(&self) -> bool {
@@ -193,6 +222,7 @@ impl Tree {
                     self.members.entry(child.pid).or_insert_with(|| {
                         unsearched.push(child.pid);
                         Member {
+                            parent: Some(parent),
                             borrows_from: Some(child.starter),
                             is_new: true,
                             ..Member::default()
@@ -201,5 +231,63 @@ impl Tree {
                 }
             }
         });
+    }
+}
+
+#[allow(dead_code)]
+impl Tree {
+    /// What that process and its descendants held at the last measure.
+    pub fn held_under(&self, top: Pid) -> usize {
+        let under = self.pids().filter(|&pid| self.is_under(pid, top));
+        under.map(|pid| self.part_of(pid)).sum()
+    }
+
+    /// The process that holds the most, unless there is only one.
+    pub fn largest(&self) -> Option<Holder> {
+        let holders = self.holders();
+        let are_several = holders.len() > 1;
+        let largest = holders.into_iter().max_by_key(|holder| holder.bytes);
+        largest.filter(|_| are_several)
+    }
+
+    /// Every live process.
+    pub fn holders(&self) -> Vec<Holder> {
+        let holder = |pid| {
+            Some(Holder {
+                pid,
+                name: procfs::name(pid)?,
+                bytes: self.part_of(pid),
+            })
+        };
+        self.pids().filter_map(holder).collect()
+    }
+
+    /// Measures closely, and returns a figure that is proven.
+    pub fn confirm(&mut self) -> usize {
+        self.measure(0);
+        self.held
+    }
+
+    pub fn freeze(&mut self) {
+        self.signal(None, libc::SIGSTOP);
+    }
+
+    pub fn thaw(&mut self) {
+        self.signal(None, libc::SIGCONT);
+    }
+
+    /// As [`Self::kill`], for that process and its descendants.
+    pub fn kill_under(&mut self, top: Pid) -> bool {
+        self.signal(Some(top), libc::SIGKILL)
+    }
+
+    /// Why the kernel refused the last signal to a process that is still there.
+    pub fn refusal(&self) -> Option<io::Error> {
+        self.refusal.map(io::Error::from_raw_os_error)
+    }
+
+    fn part_of(&self, pid: Pid) -> usize {
+        let member = &self.members[&pid];
+        member.memory.held.saturating_sub(member.counted_elsewhere)
     }
 }
