@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
 
 use crate::cargo::Workspace;
-use crate::report::{Key, Tolerance};
+use crate::report::{Tolerance, Tolerances};
 use crate::runner::options;
 
 const FILE: &str = ".config/hostalloc.toml";
@@ -134,9 +134,11 @@ impl Config {
         self.entries.iter().find(|entry| entry.matches(names))
     }
 
-    pub fn tolerance_of(&self, key: &Key) -> Option<Tolerance> {
-        self.entry([&key.binary.package, &key.binary.name, &key.test])?
-            .tolerance
+    pub fn into_tolerances(self) -> Tolerances {
+        Tolerances {
+            default: self.tolerance,
+            of_test: Box::new(move |id| self.entry([&id.package, &id.binary, &id.test])?.tolerance),
+        }
     }
 
     fn parse(path: PathBuf, source: &str) -> Result<Self> {

@@ -59,7 +59,7 @@ fn obey() -> Result<ExitCode> {
         Command::Test(args) => runner::test(args),
         Command::Nextest(args) => runner::nextest(args),
         Command::Run(args) => runner::run(args),
-        Command::Report(args) => report::run(args),
+        Command::Report(args) => report::run(args, runner::last_run, runner::tolerances),
         Command::Doctor => doctor::run(),
         Command::CopyTest(args) => Ok(copy_test::run(args)),
     }

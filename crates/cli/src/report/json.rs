@@ -7,9 +7,9 @@ use std::ops::Not;
 use serde::Serialize;
 
 use super::gate::{Figure, Findings, Growth};
-use super::lines::Line;
-use super::ranking::{Key, Ranking, Row};
-use super::runs::{Setup, Verdict};
+use super::lines::LineTotal;
+use super::ranking::{Ranking, Row, RowKey};
+use super::runs::{RowOutcome, Setup};
 
 /// Raised only when an older reader would misread a report. New fields keep the version.
 pub const VERSION: u32 = 1;
@@ -27,7 +27,7 @@ struct Name<'a> {
 struct Entry<'a> {
     #[serde(flatten)]
     name: Name<'a>,
-    outcome: Verdict,
+    outcome: RowOutcome,
     reason: Option<&'a str>,
     runs: u32,
     peak_bytes: Option<u64>,
@@ -51,7 +51,7 @@ struct Entry<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     setup: Option<&'a Setup>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    lines: Vec<Line>,
+    lines: Vec<LineTotal>,
 }
 
 #[derive(Serialize)]
@@ -86,8 +86,8 @@ pub fn write<'a>(
     ranking: &Ranking,
     findings: Option<&'a Findings>,
 ) -> io::Result<()> {
-    let count = |verdict: Verdict| (verdict.word(), ranking.tests_with(verdict).count());
-    let mut summary = BTreeMap::from(Verdict::ALL.map(count));
+    let count = |outcome: RowOutcome| (outcome.word(), ranking.tests_with(outcome).count());
+    let mut summary = BTreeMap::from(RowOutcome::ALL.map(count));
     summary.extend([
         ("tests", ranking.tests.len()),
         ("unreadable", ranking.unreadable),
@@ -126,7 +126,7 @@ fn list(out: &mut dyn Write, field: &str, items: impl Iterator<Item: Serialize>)
     write!(out, "\n  ]")
 }
 
-fn name(key: &Key) -> Name<'_> {
+fn name(key: &RowKey) -> Name<'_> {
     Name {
         package: &key.binary.package,
         binary: &key.binary.name,
@@ -137,7 +137,7 @@ fn name(key: &Key) -> Name<'_> {
 fn entry((key, runs): &Row) -> Entry<'_> {
     Entry {
         name: name(key),
-        outcome: runs.verdict(),
+        outcome: runs.outcome(),
         reason: runs.reason.as_deref(),
         runs: runs.count(),
         peak_bytes: runs.peak_bytes(),

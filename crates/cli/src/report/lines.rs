@@ -17,7 +17,7 @@ const NOISE_DIVISOR: u64 = 5;
 
 /// What one call stack held at a test's peak.
 #[derive(Debug)]
-pub struct Stack {
+pub struct InternedStack {
     pub bytes: u64,
     /// Innermost first.
     pub frames: Box<[Rc<Frame>]>,
@@ -25,7 +25,7 @@ pub struct Stack {
 
 /// One place in the source, with the bytes of all stacks that are blamed on it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Line {
+pub struct LineTotal {
     pub bytes: u64,
     #[serde(flatten)]
     frame: Frame,
@@ -34,7 +34,7 @@ pub struct Line {
     caller: Option<Frame>,
 }
 
-impl Line {
+impl LineTotal {
     pub fn estimate(&self) -> String {
         format!("about {}", size(self.bytes))
     }
@@ -46,15 +46,15 @@ impl Line {
 }
 
 /// The place, printable.
-impl fmt::Display for Line {
+impl fmt::Display for LineTotal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&shown(&self.frame.to_string()))
     }
 }
 
 /// The lines that a failure would blame, the largest first.
-pub fn of<'a>(stacks: impl IntoIterator<Item = &'a Stack>) -> Vec<Line> {
-    let unshared = |stack: &Stack| sites::Line {
+pub fn of<'a>(stacks: impl IntoIterator<Item = &'a InternedStack>) -> Vec<LineTotal> {
+    let unshared = |stack: &InternedStack| sites::Line {
         bytes: stack.bytes,
         frames: stack
             .frames
@@ -63,7 +63,7 @@ pub fn of<'a>(stacks: impl IntoIterator<Item = &'a Stack>) -> Vec<Line> {
             .collect(),
     };
     let line = |sum: &sites::Line| {
-        Some(Line {
+        Some(LineTotal {
             bytes: sum.bytes,
             frame: sum.top()?.clone(),
             caller: sum.caller().cloned(),
@@ -77,11 +77,11 @@ pub fn of<'a>(stacks: impl IntoIterator<Item = &'a Stack>) -> Vec<Line> {
 ///
 /// Edits move lines, so their numbers cannot match them. Functions are matched, and then the lines
 /// within each.
-pub fn grown(before: &[Line], now: &[Line]) -> Vec<Line> {
+pub fn grown(before: &[LineTotal], now: &[LineTotal]) -> Vec<LineTotal> {
     let before = by_function(before);
     let mut grown = Vec::new();
     for (function, lines) in by_function(now) {
-        let mut lines: Vec<Line> = lines.into_iter().cloned().collect();
+        let mut lines: Vec<LineTotal> = lines.into_iter().cloned().collect();
         deduct(before.get(&function).map_or(&[], Vec::as_slice), &mut lines);
         grown.append(&mut lines);
     }
@@ -93,8 +93,8 @@ pub fn grown(before: &[Line], now: &[Line]) -> Vec<Line> {
 }
 
 /// Each function's lines, in the order of the source.
-fn by_function(lines: &[Line]) -> BTreeMap<(&Option<String>, &str), Vec<&Line>> {
-    let mut functions = BTreeMap::<_, Vec<&Line>>::new();
+fn by_function(lines: &[LineTotal]) -> BTreeMap<(&Option<String>, &str), Vec<&LineTotal>> {
+    let mut functions = BTreeMap::<_, Vec<&LineTotal>>::new();
     for line in lines {
         let function = functions
             .entry((&line.frame.file, &*line.frame.function))
@@ -108,7 +108,7 @@ fn by_function(lines: &[Line]) -> BTreeMap<(&Option<String>, &str), Vec<&Line>> 
 }
 
 /// Takes each earlier line's bytes off the line that it has most likely become.
-fn deduct(before: &[&Line], now: &mut [Line]) {
+fn deduct(before: &[&LineTotal], now: &mut [LineTotal]) {
     if before.len() == now.len() {
         for (earlier, line) in before.iter().zip(now) {
             line.bytes = line.bytes.saturating_sub(earlier.bytes);
@@ -117,9 +117,9 @@ fn deduct(before: &[&Line], now: &mut [Line]) {
     }
     let mut largest_first = before.to_vec();
     largest_first.sort_by_key(|earlier| Reverse(earlier.bytes));
-    let mut unmatched: Vec<&mut Line> = now.iter_mut().collect();
+    let mut unmatched: Vec<&mut LineTotal> = now.iter_mut().collect();
     for earlier in largest_first {
-        let distance = |line: &Line| {
+        let distance = |line: &LineTotal| {
             (
                 line.bytes.abs_diff(earlier.bytes),
                 line.frame.line != earlier.frame.line,

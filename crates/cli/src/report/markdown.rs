@@ -58,7 +58,7 @@ fn draw(cell: &Cell) -> String {
     match cell {
         Cell::Figure(words) => words.clone(),
         Cell::Text(words) => as_code(words),
-        Cell::Verdict(verdict) => verdict.word().into(),
+        Cell::Outcome(outcome) => outcome.word().into(),
         Cell::Bar(bar) => bar.blocks(BAR_WIDTH),
     }
 }

@@ -4,6 +4,7 @@ mod files;
 mod folded;
 mod gate;
 mod html;
+mod interner;
 mod json;
 mod lines;
 mod markdown;
@@ -12,7 +13,6 @@ mod ranking;
 mod read;
 mod runs;
 mod sections;
-mod shared;
 mod table;
 mod timeline;
 mod words;
@@ -21,14 +21,25 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hostalloc_protocol::TestId;
 
 pub use gate::{Gate, GateArgs, Tolerance};
-pub use ranking::{Key, Ranking};
+pub use ranking::Ranking;
 use timeline::Timelines;
 
 const DEFAULT_TOP: usize = 50;
 /// A page can be scrolled and searched.
 const DEFAULT_TOP_IN_HTML: usize = 10_000;
+
+/// What `.config/hostalloc.toml` says of tolerances. `--tolerance` ranks between the two.
+pub struct Tolerances {
+    /// The one at the top of the file.
+    pub default: Option<Tolerance>,
+    /// A test's own.
+    pub of_test: Box<ToleranceOfTest>,
+}
+
+type ToleranceOfTest = dyn Fn(&TestId) -> Option<Tolerance>;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,22 +74,23 @@ enum Format {
     Folded,
 }
 
-pub fn run(mut args: Args) -> Result<ExitCode> {
+/// `last_run` is called only if no folder is named, and `tolerances` only if there is a baseline.
+pub fn run(
+    mut args: Args,
+    last_run: impl FnOnce() -> Result<PathBuf>,
+    tolerances: impl FnOnce() -> Result<Tolerances>,
+) -> Result<ExitCode> {
     if args.folders.is_empty() {
-        args.folders.push(crate::runner::last_run()?);
+        args.folders.push(last_run()?);
     }
-    let gate = args.gate.load()?;
+    let gate = args.gate.load(None)?;
     let mut timelines = Timelines::default();
     let ranking = Ranking::read_showing(&args.folders, |record| {
         if args.format == Format::Html {
             timelines.add(record);
         }
     })?;
-    let findings = gate.map(|mut gate| {
-        let (default, each_tests_own) = crate::runner::tolerances()?;
-        gate.default_tolerance(default);
-        anyhow::Ok(gate.compare_report(&ranking, &each_tests_own))
-    });
+    let findings = gate.map(|gate| anyhow::Ok(gate.compare_report(&ranking, &tolerances()?)));
     let findings = findings.transpose()?;
 
     let page = |top| sections::page(&ranking, findings.as_ref(), args.top.unwrap_or(top));

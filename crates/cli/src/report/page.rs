@@ -1,7 +1,7 @@
 //! The parts of a report for people. The table, Markdown and HTML formats only draw them.
 
 use super::ranking::Row;
-use super::runs::Verdict;
+use super::runs::RowOutcome;
 
 pub struct Page<'a> {
     pub summary: String,
@@ -27,7 +27,7 @@ pub enum Cell {
     Figure(String),
     /// Someone else's words, on one printable line. Each format must escape them.
     Text(String),
-    Verdict(Verdict),
+    Outcome(RowOutcome),
     Bar(Bar),
 }
 

@@ -7,13 +7,14 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use foldhash::fast::RandomState;
+use hostalloc_protocol::TestId;
 use hostalloc_protocol::line::Frame;
 use hostalloc_protocol::record::{Event, Record};
 use indexmap::IndexMap;
 
+use super::interner::Interner;
 use super::read;
-use super::runs::{Runs, Setup, Verdict};
-use super::shared::Shared;
+use super::runs::{RowOutcome, Runs, Setup};
 use super::words::shown;
 
 /// An executable, which all of its tests share.
@@ -35,14 +36,24 @@ impl fmt::Display for Binary {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key {
+pub struct RowKey {
     /// Empty for a process as a whole.
     pub test: Box<str>,
     pub binary: Rc<Binary>,
 }
 
+impl RowKey {
+    pub fn id(&self) -> TestId {
+        TestId {
+            package: self.binary.package.clone(),
+            binary: self.binary.name.clone(),
+            test: self.test.to_string(),
+        }
+    }
+}
+
 /// The test's name, or else its binary's, printable.
-impl fmt::Display for Key {
+impl fmt::Display for RowKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.test {
             "" => write!(f, "{} (the whole process)", shown(&self.binary.to_string())),
@@ -51,7 +62,7 @@ impl fmt::Display for Key {
     }
 }
 
-pub type Row = (Key, Runs);
+pub type Row = (RowKey, Runs);
 
 /// Rows with the hungriest first, and those without figures last.
 pub struct Ranking {
@@ -89,18 +100,18 @@ impl Ranking {
         })
     }
 
-    pub fn tests_with(&self, verdict: Verdict) -> impl Iterator<Item = &Row> + Clone {
+    pub fn tests_with(&self, outcome: RowOutcome) -> impl Iterator<Item = &Row> + Clone {
         let tests = self.tests.iter();
-        tests.filter(move |(_, runs)| runs.verdict() == verdict)
+        tests.filter(move |(_, runs)| runs.outcome() == outcome)
     }
 }
 
 #[derive(Default)]
 struct Merger {
-    binaries: Shared<Binary>,
-    setups: Shared<Setup>,
-    frames: Shared<Frame>,
-    rows: IndexMap<Key, Runs, RandomState>,
+    binaries: Interner<Binary>,
+    setups: Interner<Setup>,
+    frames: Interner<Frame>,
+    rows: IndexMap<RowKey, Runs, RandomState>,
 }
 
 impl Merger {
@@ -109,9 +120,9 @@ impl Merger {
             package: record.package.to_string(),
             name: record.binary.to_string(),
         };
-        let key = Key {
+        let key = RowKey {
             test: record.test.as_ref().into(),
-            binary: self.binaries.share(binary),
+            binary: self.binaries.intern(binary),
         };
         let runs = self.rows.entry(key).or_default();
         if record.event == Event::Start {
@@ -122,6 +133,6 @@ impl Merger {
             profile: record.profile.as_deref().map(Into::into),
             threads_missing: record.threads_missing,
         };
-        runs.add_end(record, self.setups.share(setup), &mut self.frames);
+        runs.add_end(record, self.setups.intern(setup), &mut self.frames);
     }
 }

@@ -9,8 +9,8 @@ use hostalloc_protocol::record::Outcome;
 use hostalloc_protocol::record::{Record, Series};
 use serde::{Deserialize, Serialize};
 
-use super::lines::{self, Line, Stack};
-use super::shared::Shared;
+use super::interner::Interner;
+use super::lines::{self, InternedStack, LineTotal};
 use super::words::shown;
 
 const MIB: u64 = 1 << 20;
@@ -23,7 +23,7 @@ const NEEDS_STEPS: u64 = 8;
 /// From best to worst. A test that ran several times shows its worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum RowOutcome {
     #[default]
     Unknown,
     Passed,
@@ -32,7 +32,7 @@ pub enum Verdict {
     Unfinished,
 }
 
-impl Verdict {
+impl RowOutcome {
     pub const ALL: [Self; 5] = [
         Self::Passed,
         Self::Failed,
@@ -76,9 +76,9 @@ impl Setup {
 #[derive(Debug)]
 pub struct Explanation {
     /// The largest first.
-    pub stacks: Vec<Stack>,
+    pub stacks: Vec<InternedStack>,
     /// The request whose refusal ended it.
-    pub refused: Option<Stack>,
+    pub refused: Option<InternedStack>,
     pub heap_over_time: Series,
     pub held_over_time: Series,
     pub duration_ms: Option<u64>,
@@ -90,7 +90,7 @@ pub struct Explanation {
 pub struct Runs {
     starts: u32,
     ends: u32,
-    worst_end: Verdict,
+    worst_end: RowOutcome,
     pub reason: Option<Box<str>>,
     /// Heap and pinned bytes together. `None` without the allocator.
     pub counted_bytes: Option<u64>,
@@ -120,9 +120,9 @@ impl Runs {
         self.starts.max(self.ends)
     }
 
-    pub fn verdict(&self) -> Verdict {
+    pub fn outcome(&self) -> RowOutcome {
         match self.starts > self.ends {
-            true => Verdict::Unfinished,
+            true => RowOutcome::Unfinished,
             false => self.worst_end,
         }
     }
@@ -160,16 +160,16 @@ impl Runs {
         (self.counted_bytes.max(self.wanted_bytes)).max(self.hinted_bytes)
     }
 
-    pub fn stacks(&self) -> &[Stack] {
+    pub fn stacks(&self) -> &[InternedStack] {
         (self.explanation.as_ref()).map_or(&[], |explanation| &explanation.stacks)
     }
 
-    pub fn refused(&self) -> Option<&Stack> {
+    pub fn refused(&self) -> Option<&InternedStack> {
         self.explanation.as_ref()?.refused.as_ref()
     }
 
     /// The lines behind its peak, a refused request included, the largest first.
-    pub fn lines(&self) -> Vec<Line> {
+    pub fn lines(&self) -> Vec<LineTotal> {
         lines::of(self.stacks().iter().chain(self.refused()))
     }
 
@@ -195,17 +195,17 @@ impl Runs {
         &mut self,
         record: Record<'_>,
         setup: Rc<Setup>,
-        frames: &mut Shared<Frame>,
+        frames: &mut Interner<Frame>,
     ) {
         self.ends = self.ends.saturating_add(1);
-        let verdict = match record.outcome.unwrap_or_default() {
-            Outcome::Passed => Verdict::Passed,
-            Outcome::Failed => Verdict::Failed,
-            Outcome::Skipped => Verdict::Skipped,
-            Outcome::Unknown => Verdict::Unknown,
+        let outcome = match record.outcome.unwrap_or_default() {
+            Outcome::Passed => RowOutcome::Passed,
+            Outcome::Failed => RowOutcome::Failed,
+            Outcome::Skipped => RowOutcome::Skipped,
+            Outcome::Unknown => RowOutcome::Unknown,
         };
-        if (verdict, record.reason.as_deref()) > (self.worst_end, self.reason.as_deref()) {
-            self.worst_end = verdict;
+        if (outcome, record.reason.as_deref()) > (self.worst_end, self.reason.as_deref()) {
+            self.worst_end = outcome;
             self.reason = record.reason.as_deref().map(Into::into);
         }
         let (heap, pinned) = (record.peak_heap_bytes, record.peak_pinned_bytes);
@@ -217,19 +217,19 @@ impl Runs {
         self.stopped |= record.stopped;
         self.needs_bytes = self.needs_bytes.max(record.needs_bytes);
         // A `needs` that was denied is a claim, and says nothing of what the test would take.
-        let is_claim = verdict == Verdict::Skipped || counted.unwrap_or(0) == 0;
+        let is_claim = outcome == RowOutcome::Skipped || counted.unwrap_or(0) == 0;
         let wanted =
             (record.wanted_bytes).filter(|&bytes| !(is_claim && record.needs_bytes == Some(bytes)));
         self.wanted_bytes = self.wanted_bytes.max(wanted);
-        if setup.is_unknown() && matches!(verdict, Verdict::Skipped | Verdict::Failed) {
+        if setup.is_unknown() && matches!(outcome, RowOutcome::Skipped | RowOutcome::Failed) {
             let request = record.reason.as_deref().and_then(refused_request);
             self.hinted_bytes = self.hinted_bytes.max(request.max(request.and(counted)));
         }
 
         // A test that crashed has only zeros to report, unless it was refused its first block.
-        let crashed = verdict == Verdict::Failed && counted == Some(0) && wanted.is_none();
+        let crashed = outcome == RowOutcome::Failed && counted == Some(0) && wanted.is_none();
         let counted = counted.filter(|_| !crashed);
-        if verdict != Verdict::Skipped && counted.or(record.held_bytes).is_some() {
+        if outcome != RowOutcome::Skipped && counted.or(record.held_bytes).is_some() {
             self.counted_bytes = self.counted_bytes.max(counted);
             self.held_bytes = self.held_bytes.max(record.held_bytes);
             self.resident_bytes =
@@ -249,13 +249,13 @@ impl Runs {
     }
 }
 
-fn explanation(record: Record<'_>, frames: &mut Shared<Frame>) -> Option<Box<Explanation>> {
-    let mut share = |stack: line::Line| Stack {
+fn explanation(record: Record<'_>, frames: &mut Interner<Frame>) -> Option<Box<Explanation>> {
+    let mut share = |stack: line::Line| InternedStack {
         bytes: stack.bytes,
         frames: stack
             .frames
             .into_iter()
-            .map(|frame| frames.share(frame))
+            .map(|frame| frames.intern(frame))
             .collect(),
     };
     let mut explanation = Explanation {

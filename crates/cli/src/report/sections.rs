@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::gate::{Findings, Growth};
 use super::page::{Bar, Cell, Layout, Page, Section};
-use super::ranking::{Key, Ranking, Row};
-use super::runs::{Runs, Verdict};
+use super::ranking::{Ranking, Row, RowKey};
+use super::runs::{RowOutcome, Runs};
 use super::words::{plural, shown, size};
 
 /// Lists other than the ranking end here.
@@ -14,7 +14,7 @@ const MAX_LISTED: usize = 1000;
 const NOTABLE_OUTSIDE_BYTES: u64 = 8 << 20;
 
 pub fn page<'a>(ranking: &'a Ranking, findings: Option<&Findings<'a>>, top: usize) -> Page<'a> {
-    let died = |(_, runs): &&Row| runs.verdict() == Verdict::Unfinished;
+    let died = |(_, runs): &&Row| runs.outcome() == RowOutcome::Unfinished;
     let unfinished = ranking.tests.iter().chain(&ranking.processes).filter(died);
     let none = Findings::default();
     let findings = findings.unwrap_or(&none);
@@ -23,8 +23,8 @@ pub fn page<'a>(ranking: &'a Ranking, findings: Option<&Findings<'a>>, top: usiz
         listed("Newly skipped", findings.new_skips.iter().copied()),
         listed("Unfinished: killed, crashed or still running", unfinished),
         ranked("Hungriest tests", &ranking.tests, top),
-        listed("Failed", ranking.tests_with(Verdict::Failed)),
-        listed("Skipped", ranking.tests_with(Verdict::Skipped)),
+        listed("Failed", ranking.tests_with(RowOutcome::Failed)),
+        listed("Skipped", ranking.tests_with(RowOutcome::Skipped)),
         ranked("Whole processes", &ranking.processes, top),
         doubted(findings),
     ];
@@ -35,9 +35,9 @@ pub fn page<'a>(ranking: &'a Ranking, findings: Option<&Findings<'a>>, top: usiz
 }
 
 fn summary(ranking: &Ranking) -> String {
-    let counts = Verdict::ALL.into_iter().filter_map(|verdict| {
-        let count = ranking.tests_with(verdict).count();
-        (count > 0 || verdict == Verdict::Skipped).then(|| format!("{count} {}", verdict.word()))
+    let counts = RowOutcome::ALL.into_iter().filter_map(|outcome| {
+        let count = ranking.tests_with(outcome).count();
+        (count > 0 || outcome == RowOutcome::Skipped).then(|| format!("{count} {}", outcome.word()))
     });
     let mut summary = match ranking.tests.len() {
         0 => "No records of single tests: `cargo hostalloc test` writes them.".into(),
@@ -89,7 +89,7 @@ fn ranked<'a>(title: &str, rows: &'a [Row], top: usize) -> Section<'a> {
         ("Leaked", &|(_, runs)| unless_zero(runs.leaked_bytes, size)),
         ("Waited", &|(_, runs)| unless_zero(runs.waited_ms, wait)),
         ("Suggested needs", &|(_, runs)| Cell::Figure(needs(runs))),
-        ("Outcome", &|(_, runs)| Cell::Verdict(runs.verdict())),
+        ("Outcome", &|(_, runs)| Cell::Outcome(runs.outcome())),
         ("Top line", &|(_, runs)| Cell::Text(top_line(runs))),
     ];
     Section::new(title, measured, top, columns)
@@ -186,11 +186,11 @@ fn grown<'a>(grown: &[Growth<'a>]) -> Section<'a> {
     Section::new("Grown past the tolerance", rows, MAX_LISTED, columns)
 }
 
-fn binary(key: &Key) -> Cell {
+fn binary(key: &RowKey) -> Cell {
     Cell::Text(shown(&key.binary.to_string()))
 }
 
-fn test(key: &Key) -> Cell {
+fn test(key: &RowKey) -> Cell {
     Cell::Text(match &*key.test {
         "" => "(the whole process)".into(),
         test => shown(test),

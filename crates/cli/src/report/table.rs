@@ -44,7 +44,7 @@ fn write_rows(out: &mut dyn Write, section: &Section) -> io::Result<()> {
 fn draw(cell: &Cell) -> String {
     match cell {
         Cell::Figure(words) | Cell::Text(words) => words.clone(),
-        Cell::Verdict(verdict) => verdict.word().into(),
+        Cell::Outcome(outcome) => outcome.word().into(),
         Cell::Bar(bar) => bar.blocks(BAR_WIDTH),
     }
 }

@@ -103,7 +103,7 @@ impl Front {
         let settings = settings::get();
         let config = Config::load(workspace)?;
         let store = Store::of(workspace);
-        let mut gate = options.gate.load()?;
+        let gate = options.gate.load(None)?;
         let mut plan = Plan {
             mode,
             limit: options.limit,
@@ -112,10 +112,9 @@ impl Front {
             report: settings.report.path().map(path::absolute).transpose()?,
             ..Plan::default()
         };
-        if let Some(gate) = &mut gate {
-            gate.default_tolerance(config.tolerance);
-            for (key, bytes) in gate.peaks() {
-                (plan.peaks).set([&key.binary.package, &key.binary.name, &key.test], bytes);
+        if let Some(gate) = &gate {
+            for (id, bytes) in gate.peaks() {
+                (plan.peaks).set([&id.package, &id.binary, &id.test], bytes);
             }
         }
         plan.peaks.extend(store.peaks());
@@ -236,7 +235,7 @@ impl Front {
         }
     }
 
-    fn judge_growth(&self, run: &Run, summary: &Summary) -> Result<bool> {
+    fn judge_growth(self, run: &Run, summary: &Summary) -> Result<bool> {
         let Some(gate) = &self.gate else {
             return Ok(true);
         };
@@ -244,6 +243,6 @@ impl Front {
             bail!("no test ran, so there is nothing to hold against the baseline");
         }
         let ranking = Ranking::read(&[run.records()])?;
-        gate.judge_run(&ranking, &|key| self.plan.config.tolerance_of(key))
+        gate.judge_run(&ranking, &self.plan.config.into_tolerances())
     }
 }

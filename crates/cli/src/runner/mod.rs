@@ -25,7 +25,7 @@ use anyhow::{Context, Result};
 
 use crate::cargo::Workspace;
 use crate::config::Config;
-use crate::report::{Key, Tolerance};
+use crate::report::Tolerances;
 use store::Store;
 
 /// A test that holds less is not worth a share, a place in the history or a mention.
@@ -40,7 +40,6 @@ pub fn last_run() -> Result<PathBuf> {
 }
 
 /// The tolerances in `.config/hostalloc.toml`: the default, and each test's own.
-pub fn tolerances() -> Result<(Option<Tolerance>, impl Fn(&Key) -> Option<Tolerance>)> {
-    let config = Config::load(Workspace::around_here().as_ref())?;
-    Ok((config.tolerance, move |key: &Key| config.tolerance_of(key)))
+pub fn tolerances() -> Result<Tolerances> {
+    Ok(Config::load(Workspace::around_here().as_ref())?.into_tolerances())
 }

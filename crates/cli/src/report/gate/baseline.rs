@@ -8,12 +8,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
 use crate::report::json::VERSION;
-use crate::report::lines::Line;
-use crate::report::ranking::{Binary, Key};
+use crate::report::lines::LineTotal;
+use crate::report::ranking::{Binary, RowKey};
 use crate::report::read::{Versioned, open_text, other_version};
-use crate::report::runs::{Setup, Verdict};
+use crate::report::runs::{RowOutcome, Setup};
 
-pub type Baseline = HashMap<Key, Earlier>;
+pub type Baseline = HashMap<RowKey, Earlier>;
 
 /// What the baseline says of one test. The first release wrote nothing after `allocations`.
 #[derive(Deserialize)]
@@ -21,7 +21,7 @@ pub struct Earlier {
     package: String,
     binary: String,
     test: Box<str>,
-    pub outcome: Verdict,
+    pub outcome: RowOutcome,
     // Null is allowed but absence is not, or a misspelt field would switch the check off.
     #[serde(deserialize_with = "Option::deserialize")]
     pub peak_bytes: Option<u64>,
@@ -34,7 +34,7 @@ pub struct Earlier {
     #[serde(default)]
     pub setup: Setup,
     #[serde(default)]
-    pub lines: Vec<Line>,
+    pub lines: Vec<LineTotal>,
 }
 
 impl Earlier {
@@ -42,8 +42,8 @@ impl Earlier {
         self.peak_bytes.filter(|_| !self.peak_is_held)
     }
 
-    fn key(&self) -> Key {
-        Key {
+    fn key(&self) -> RowKey {
+        RowKey {
             test: self.test.clone(),
             binary: Rc::new(Binary {
                 package: self.package.clone(),

@@ -7,7 +7,7 @@ use super::findings::{Figure, Findings, Growth};
 use super::{Check, Tolerance};
 use crate::report::lines;
 use crate::report::ranking::Row;
-use crate::report::runs::{Runs, Setup, Verdict};
+use crate::report::runs::{RowOutcome, Runs, Setup};
 
 /// By how much the kernel's figures differ between runs of the same test: stacks, arenas and huge
 /// pages are touched or not as threads happen to interleave.
@@ -27,14 +27,14 @@ pub(super) struct Rules<'a> {
 impl Rules<'_> {
     pub fn judge<'a>(&self, earlier: Option<&Earlier>, row: &'a Row, findings: &mut Findings<'a>) {
         let (_, runs) = row;
-        let is_skipped = runs.verdict() == Verdict::Skipped;
-        let was_skipped = earlier.is_some_and(|earlier| earlier.outcome == Verdict::Skipped);
+        let is_skipped = runs.outcome() == RowOutcome::Skipped;
+        let was_skipped = earlier.is_some_and(|earlier| earlier.outcome == RowOutcome::Skipped);
         if self.checks.contains(&Check::Skips) && is_skipped && !was_skipped {
             findings.new_skips.push(row);
         }
         let Some(earlier) = earlier else { return };
         // A test that failed may have stopped short of its peak.
-        if earlier.peak_bytes.is_none() || earlier.outcome == Verdict::Failed {
+        if earlier.peak_bytes.is_none() || earlier.outcome == RowOutcome::Failed {
             if runs.peak_bytes().is_some() {
                 findings.doubt("not compared: no complete run in the baseline", row);
             }
@@ -82,9 +82,9 @@ impl Rules<'_> {
         }
 
         if grown.is_empty() && (runs.is_cut_short() || runs.peak_bytes().is_none()) {
-            let end = match runs.verdict() {
-                Verdict::Skipped => "skipped",
-                Verdict::Unfinished => "unfinished",
+            let end = match runs.outcome() {
+                RowOutcome::Skipped => "skipped",
+                RowOutcome::Unfinished => "unfinished",
                 _ => "cut short",
             };
             return findings.doubt(format!("not compared: {end} in this run"), row);
@@ -126,7 +126,7 @@ impl Rules<'_> {
             ),
             (
                 Figure::Needs,
-                runs.verdict() == Verdict::Skipped && runs.peak_bytes().is_none(),
+                runs.outcome() == RowOutcome::Skipped && runs.peak_bytes().is_none(),
             ),
         ];
         (wanted.into_iter()).filter_map(|(figure, is_wanted)| is_wanted.then_some(figure))
@@ -223,7 +223,7 @@ fn explains(counted_bytes: u64, page_bytes: u64) -> bool {
 /// Where to look for the growth, the likeliest place first.
 fn causes(figure: Figure, earlier: &Earlier, runs: &Runs, amount: u64) -> Vec<String> {
     let lines = runs.lines();
-    let matters = |line: &&lines::Line| line.bytes >= amount / FAINTEST_CAUSE;
+    let matters = |line: &&lines::LineTotal| line.bytes >= amount / FAINTEST_CAUSE;
     match (figure, earlier.counted_bytes(), runs.counted_bytes) {
         (Figure::Allocations | Figure::Needs, ..) => Vec::new(),
         (_, _, None) if runs.peak_is_held() => {
@@ -235,11 +235,11 @@ fn causes(figure: Figure, earlier: &Earlier, runs: &Runs, amount: u64) -> Vec<St
             vec!["outside the Rust heap: in C, a mapping or a child process".into()]
         }
         _ if earlier.lines.is_empty() => {
-            let holds = |line: &lines::Line| format!("{} at {line}", line.estimate());
+            let holds = |line: &lines::LineTotal| format!("{} at {line}", line.estimate());
             lines.iter().take(1).filter(matters).map(holds).collect()
         }
         _ => {
-            let grew = |line: &lines::Line| format!("{} more at {line}", line.estimate());
+            let grew = |line: &lines::LineTotal| format!("{} more at {line}", line.estimate());
             let grown = lines::grown(&earlier.lines, &lines);
             grown.iter().filter(matters).map(grew).collect()
         }

@@ -5,12 +5,14 @@ mod compare;
 mod findings;
 mod tolerance;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use hostalloc_protocol::TestId;
 
-use super::ranking::{Key, Ranking};
+use super::Tolerances;
+use super::ranking::Ranking;
 use baseline::Baseline;
 use compare::Rules;
 pub use findings::{Figure, Findings, Growth};
@@ -27,13 +29,12 @@ pub struct GateArgs {
         long,
         value_name = "CHECKS",
         value_delimiter = ',',
-        value_parser = Check::parse,
-        requires = "baseline"
+        value_parser = Check::parse
     )]
     gate: Vec<Check>,
 
     /// Growth to let pass: a percentage, a size, or the larger of both [default: 10%,1MiB]
-    #[arg(long, value_name = "GROWTH", requires = "baseline")]
+    #[arg(long, value_name = "GROWTH")]
     tolerance: Option<Tolerance>,
 }
 
@@ -51,9 +52,13 @@ impl Check {
 }
 
 impl GateArgs {
-    /// `None` without `--baseline`.
-    pub fn load(&self) -> Result<Option<Gate>> {
-        let Some(path) = &self.baseline else {
+    /// `None` if neither `--baseline` nor the configuration file names a baseline.
+    pub fn load(&self, configured_baseline: Option<&Path>) -> Result<Option<Gate>> {
+        let Some(path) = self.baseline.as_deref().or(configured_baseline) else {
+            ensure!(
+                self.gate.is_empty() && self.tolerance.is_none(),
+                "--gate and --tolerance need --baseline FILE"
+            );
             return Ok(None);
         };
         Ok(Some(Gate {
@@ -64,9 +69,6 @@ impl GateArgs {
     }
 }
 
-/// A test's own tolerance, if it has one.
-pub type Tolerances<'a> = &'a dyn Fn(&Key) -> Option<Tolerance>;
-
 pub struct Gate {
     baseline: Baseline,
     checks: Vec<Check>,
@@ -74,23 +76,18 @@ pub struct Gate {
 }
 
 impl Gate {
-    /// Sets the tolerance that applies if the command line gave none.
-    pub fn default_tolerance(&mut self, tolerance: Option<Tolerance>) {
-        self.tolerance = self.tolerance.or(tolerance);
-    }
-
     /// What each test took when the baseline was made.
-    pub fn peaks(&self) -> impl Iterator<Item = (&Key, u64)> {
+    pub fn peaks(&self) -> impl Iterator<Item = (TestId, u64)> {
         self.baseline.iter().filter_map(|(key, earlier)| {
             let bytes = earlier
                 .held_bytes
                 .or(earlier.peak_bytes.max(earlier.resident_bytes));
-            Some((key, bytes?))
+            Some((key.id(), bytes?))
         })
     }
 
     /// Judges what the runner has just run, held bytes included, and says what it found.
-    pub fn judge_run(&self, ranking: &Ranking, tolerances: Tolerances) -> Result<bool> {
+    pub fn judge_run(&self, ranking: &Ranking, tolerances: &Tolerances) -> Result<bool> {
         self.compare(ranking, tolerances, true).conclude()
     }
 
@@ -98,7 +95,7 @@ impl Gate {
     pub(super) fn compare_report<'a>(
         &self,
         ranking: &'a Ranking,
-        tolerances: Tolerances,
+        tolerances: &Tolerances,
     ) -> Findings<'a> {
         self.compare(ranking, tolerances, self.checks.contains(&Check::Resident))
     }
@@ -106,14 +103,16 @@ impl Gate {
     fn compare<'a>(
         &self,
         ranking: &'a Ranking,
-        tolerances: Tolerances,
+        tolerances: &Tolerances,
         held: bool,
     ) -> Findings<'a> {
         let mut findings = Findings::new(ranking.unreadable);
         // Only the runner's records of a whole binary stand for its tests.
         let watched = (ranking.processes.iter()).filter(|(_, runs)| runs.held_bytes.is_some());
         for row in ranking.tests.iter().chain(watched) {
-            let tolerance = tolerances(&row.0).or(self.tolerance);
+            let tolerance = (tolerances.of_test)(&row.0.id())
+                .or(self.tolerance)
+                .or(tolerances.default);
             let rules = Rules {
                 tolerance: tolerance.unwrap_or(Tolerance::DEFAULT),
                 checks: &self.checks,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::chart::{Chart, Plot};
 use super::{key, segment, text};
-use crate::report::lines::{self, Line};
+use crate::report::lines::{self, LineTotal};
 use crate::report::runs::{Explanation, Runs};
 use crate::report::sections::outside_bytes;
 use crate::report::words::size;
@@ -56,7 +56,7 @@ pub fn write(out: &mut dyn Write, runs: &Runs) -> io::Result<()> {
     write!(out, "</div>")
 }
 
-fn with_caller(line: &Line) -> String {
+fn with_caller(line: &LineTotal) -> String {
     let caller =
         (line.caller()).map(|caller| format!("<small>called from {}</small>", text(&caller)));
     text(&line.to_string()) + &caller.unwrap_or_default()

@@ -119,7 +119,7 @@ fn write_cells(
             Cell::Figure(_) => "figure",
             Cell::Bar(_) => "bar",
             Cell::Text(_) => "text",
-            Cell::Verdict(_) => "verdict",
+            Cell::Outcome(_) => "outcome",
         };
         write!(out, r#"<span class="{class}">{}</span>"#, cell(column))
     })
@@ -130,7 +130,7 @@ fn write_cells(
 fn track(column: &Column) -> (usize, String) {
     let width = |cell: &Cell| match cell {
         Cell::Figure(words) | Cell::Text(words) => words.chars().count(),
-        Cell::Verdict(verdict) => verdict.word().len(),
+        Cell::Outcome(outcome) => outcome.word().len(),
         Cell::Bar(_) => BAR_WIDTH,
     };
     let heading = column.heading.split(' ').map(str::len);
@@ -161,7 +161,7 @@ fn draw(cell: &Cell) -> String {
     match cell {
         Cell::Figure(words) => words.clone(),
         Cell::Text(words) => text(words),
-        Cell::Verdict(verdict) => format!(r#"<span class="{0}">{0}</span>"#, verdict.word()),
+        Cell::Outcome(outcome) => format!(r#"<span class="{0}">{0}</span>"#, outcome.word()),
         Cell::Bar(Bar(lengths)) => {
             let parts = Bar::PARTS
                 .iter()
