@@ -12,23 +12,23 @@ use hostalloc_protocol::record::Outcome;
 use tempfile::TempDir;
 
 use super::options::{CargoArgs, Options, RunArgs, UNLIMITED};
-use super::plan::{BUDGET_VARIABLE, Mode, Plan, RUN_VARIABLE, WATCH_ARGUMENT};
+use super::plan::{BUDGET_VARIABLE, Mode, Plan, RUN_VARIABLE};
 use super::store::{self, Run, Store};
 use super::summary::Summary;
 use super::{TESTS_FAILED, watch};
-use crate::cargo::{self, Arguments, Workspace};
+use crate::cargo::{self, Tool, WATCH_ARGUMENT, Workspace};
 use crate::config::Config;
 use crate::report::{Gate, Ranking};
 use crate::warn;
 
 pub fn test(args: CargoArgs) -> Result<ExitCode> {
-    through_cargo(Mode::Test, &["test"], &args.options, &args.arguments)
+    through_cargo(Mode::Test, Tool::Test, &args.options, &args.arguments)
 }
 
 pub fn nextest(args: CargoArgs) -> Result<ExitCode> {
     match args.arguments.split_first() {
         Some((verb, rest)) if verb == "run" || verb == "r" => {
-            through_cargo(Mode::Nextest, &["nextest", "run"], &args.options, rest)
+            through_cargo(Mode::Nextest, Tool::Nextest, &args.options, rest)
         }
         _ => bail!("of nextest's commands only `run` is watched: cargo hostalloc nextest run"),
     }
@@ -50,34 +50,26 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
 
 fn through_cargo(
     mode: Mode,
-    verb: &[&str],
+    tool: Tool,
     options: &Options,
     words: &[OsString],
 ) -> Result<ExitCode> {
-    let arguments = Arguments(words);
-    let workspace = Workspace::of(arguments);
+    let workspace = Workspace::of(words);
     let mut front = Front::new(mode, options, workspace.as_ref())?;
-    let mut cargo = cargo::command();
-    cargo.args(verb);
-    if let Some(workspace) = &workspace {
-        workspace.optimise_the_allocator(&mut cargo);
-    }
     if let Some(obstacle) = watch::obstacle() {
-        return unwatched(cargo.args(words), obstacle);
+        return unwatched(
+            &mut cargo::unwatched(tool, words, workspace.as_ref()),
+            obstacle,
+        );
     }
-    let profile_option = match mode {
-        Mode::Nextest => "--cargo-profile",
-        _ => "--profile",
-    };
-    front.plan.profile = Some(arguments.profile(profile_option).into());
-    let overrides = cargo::interpose(&mut cargo, arguments, &mut front.plan)?;
-    let dashes = words.iter().position(|word| word == "--");
-    let (for_cargo, for_harness) = words.split_at(dashes.unwrap_or(words.len()));
-    cargo.args(for_cargo).args(overrides).args(for_harness);
-
-    let selects_all = workspace.is_some_and(|workspace| arguments.select_everything(&workspace));
-    front.conduct(cargo, |passed| {
-        selects_all && (passed || arguments.has("--no-fail-fast"))
+    let invocation = cargo::watched(tool, words, workspace.as_ref())?;
+    for warning in &invocation.warnings {
+        warn(format_args!("warning: {warning}"));
+    }
+    front.plan.profile = Some(invocation.profile);
+    front.plan.runners = invocation.runners;
+    front.conduct(invocation.command, |passed| {
+        invocation.selects_everything && (passed || invocation.goes_on_after_failure)
     })
 }
 

@@ -1,7 +1,5 @@
 //! What the front tells its watchers.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use hostalloc::__private::{resolve, settings};
@@ -10,12 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::options::UNLIMITED;
 use super::peaks::Peaks;
+use crate::cargo::Runners;
 use crate::config::Config;
 
 /// Holds the run's folder.
 pub const RUN_VARIABLE: &str = "__HOSTALLOC_RUN";
-/// The first argument of a watcher. The target and the command follow.
-pub const WATCH_ARGUMENT: &str = "__watch";
 pub const LIMIT_VARIABLE: &str = "HOSTALLOC_TEST_LIMIT";
 pub const BUDGET_VARIABLE: &str = "HOSTALLOC_SHARED_LIMIT";
 /// What records give as a doc test's binary.
@@ -54,18 +51,7 @@ pub struct Plan {
     pub peaks: Peaks,
     /// `HOSTALLOC_REPORT`, made absolute.
     pub report: Option<PathBuf>,
-    pub targets: BTreeMap<String, Target>,
-    /// What `PATH` was, if the front changed it.
-    pub path_before: Option<OsString>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Target {
-    /// The user's own runner, if any.
-    pub runner: Vec<OsString>,
-    /// The variable that names the watcher, and what it held before.
-    pub variable: String,
-    pub before: Option<OsString>,
+    pub runners: Runners,
 }
 
 /// What applies to one test.

@@ -31,8 +31,9 @@ use hostalloc_protocol::{self as records, TestId as Key};
 
 pub use crate::system::end_like;
 
-use super::plan::{Mode, Plan, RUN_VARIABLE, WATCH_ARGUMENT};
+use super::plan::{Mode, Plan, RUN_VARIABLE};
 use super::store::{self, Run};
+use crate::cargo::WATCH_ARGUMENT;
 use crate::meter::procfs;
 use crate::system::{self, Role, Signals};
 
@@ -127,19 +128,8 @@ impl Watcher {
 
     /// The program under the user's own runner, with no trace of ours: a test may call Cargo.
     fn command(&self) -> Command {
-        let target = self.plan.targets.get(&self.triple);
-        let mut words = (target.iter().flat_map(|target| &target.runner)).chain(&self.line[..1]);
-        let mut command = Command::new(words.next().expect("the line has a program"));
-        command.args(words).env_remove(RUN_VARIABLE);
-        for target in self.plan.targets.values() {
-            match &target.before {
-                Some(value) => command.env(&target.variable, value),
-                None => command.env_remove(&target.variable),
-            };
-        }
-        if let Some(path) = &self.plan.path_before {
-            command.env("PATH", path);
-        }
+        let mut command = self.plan.runners.command(&self.triple, &self.line[0]);
+        command.env_remove(RUN_VARIABLE);
         doc_tests::leave_no_trace(&mut command);
         command
     }
