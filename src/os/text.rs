@@ -1,4 +1,4 @@
-//! Text that lives on the stack, and sizes as people read them.
+//! Text that lives on the stack.
 
 use std::fmt::{self, Write};
 

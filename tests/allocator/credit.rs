@@ -1,14 +1,15 @@
 //! Threads work on credit. That must cost no exactness, and must seldom be recalled, since a recall
 //! interrupts every thread.
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Barrier, mpsc};
 use std::thread;
 
 use hostalloc::__private::recalls;
-use hostalloc::{Scope, bytes_in_use, live_blocks, reserve};
+use hostalloc::{HostAlloc, Scope, bytes_in_use, live_blocks, reserve};
 
-use crate::{KIB, MIB, block, child};
+use crate::{KIB, MIB, block, child, layout};
 
 #[test]
 fn a_scope_passes_to_another_thread_without_a_recall() {
@@ -157,6 +158,81 @@ fn a_walk_lists_a_block_that_another_thread_is_resizing() {
             });
             assert_eq!(misses, 0, "growing to {grown}");
         }
+    })
+    .passed();
+}
+
+/// Waits in the middle of each `realloc`, when the block's record is out of the map.
+struct PausingResize(Barrier);
+
+// SAFETY: every call is passed on to `System`.
+unsafe impl GlobalAlloc for &PausingResize {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: likewise.
+        unsafe { System.dealloc(block, layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        self.0.wait();
+        self.0.wait();
+        // SAFETY: likewise.
+        unsafe { System.realloc(block, layout, new_size) }
+    }
+}
+
+#[test]
+fn a_block_is_listed_once_in_the_middle_of_its_realloc() {
+    child::run(&[], || {
+        for grown in [50, 500, 4000, MIB] {
+            let (pause, scope) = (PausingResize(Barrier::new(2)), Scope::new("buffer"));
+            let heap = HostAlloc::new(&pause);
+            // SAFETY: the block is resized once and freed once, each time with its layout.
+            let resize = || unsafe {
+                let block = heap.realloc(heap.alloc(layout(100, 8)), layout(100, 8), grown);
+                heap.dealloc(block, layout(grown, 8));
+            };
+            let counts = thread::scope(|threads| {
+                threads.spawn(|| scope.run(resize));
+                pause.0.wait();
+                let leaked = scope.leaks().blocks();
+                let blocks = live_blocks().into_iter();
+                let listed = blocks.filter(|block| block.scope() == Some("buffer"));
+                let counts = (leaked, listed.count());
+                pause.0.wait();
+                counts
+            });
+            assert_eq!(counts, (1, 1), "resizing to {grown}");
+        }
+    })
+    .passed();
+}
+
+#[test]
+fn a_leak_is_found_while_other_blocks_of_its_scope_come_and_go() {
+    child::run(&[], || {
+        let (scope, done) = (Scope::new("busy"), AtomicBool::new(false));
+        let _leak = scope.run(|| block(100));
+        let churn = || {
+            while !done.load(Relaxed) {
+                block(8);
+            }
+        };
+        let is_missed = |_: &usize| {
+            thread::sleep(std::time::Duration::from_micros(100));
+            scope.leaks().is_empty()
+        };
+        let misses = thread::scope(|threads| {
+            threads.spawn(|| scope.run(churn));
+            let misses = (0..100).filter(is_missed).count();
+            done.store(true, Relaxed);
+            misses
+        });
+        assert_eq!(misses, 0);
     })
     .passed();
 }

@@ -1,13 +1,14 @@
 //! How credit and scopes pass between threads. The steps are those of the heap's two paths, less
 //! the map, and loom's mutex stands in for the lock, which has a model of its own.
 
+use std::alloc::Layout;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use loom::sync::{Mutex, MutexGuard};
 
 use crate::ledger::account::{Figures, Name, Rules};
 use crate::ledger::accounts::Accounts;
-use crate::map::AccountId;
+use crate::map::{AccountId, Record};
 use crate::race;
 use crate::thread::{Lane, Lanes, MOST_CREDIT};
 
@@ -43,6 +44,13 @@ impl Ledger {
             lanes,
             refusals: AtomicUsize::new(0),
         }
+    }
+
+    /// The same, with one block of ten bytes counted on the first lane.
+    fn holding_ten<const EXACT: bool>() -> Self {
+        let ledger = Self::new::<EXACT>();
+        ledger.allocate::<0, 10>();
+        ledger
     }
 
     fn lock(&self, lane: &Lane) -> MutexGuard<'_, Accounts> {
@@ -83,7 +91,7 @@ impl Ledger {
     }
 
     fn figures(&self) -> Figures {
-        self.accounts.lock().unwrap().figures(SCOPE)
+        self.accounts.lock().unwrap().exact_figures(SCOPE)
     }
 
     /// The bytes in use, and the requests refused.
@@ -140,42 +148,40 @@ fn a_recall_loses_nothing_that_a_lane_is_counting() {
 
 #[test]
 fn a_peak_is_exact_as_a_scope_passes_to_another_thread() {
-    fn holding_ten() -> Ledger {
-        let ledger = Ledger::new::<true>();
-        ledger.allocate::<0, 10>();
-        ledger
-    }
     fn visit(ledger: &Ledger) {
         ledger.allocate::<1, 20>();
         ledger.free::<1, 20>();
     }
-    race(holding_ten, &[Ledger::allocate::<0, 1>, visit], |ledger| {
-        assert!(matches!(
-            ledger.figures(),
-            Figures {
-                bytes: 11,
-                peak: 30 | 31,
-                ..
-            }
-        ));
-    });
+    race(
+        Ledger::holding_ten::<true>,
+        &[Ledger::allocate::<0, 1>, visit],
+        |ledger| {
+            assert!(matches!(
+                ledger.figures(),
+                Figures {
+                    bytes: 11,
+                    peak: 30 | 31,
+                    ..
+                }
+            ));
+        },
+    );
 }
 
 #[test]
 fn a_scope_closes_when_its_handle_its_credit_and_its_block_have_all_gone() {
-    fn holding_ten() -> Ledger {
-        let ledger = Ledger::new::<false>();
-        ledger.allocate::<0, 10>();
-        ledger
-    }
     fn leave(ledger: &Ledger) {
         ledger.lock(ledger.lanes[0]).release(SCOPE);
     }
-    race(holding_ten, &[leave, Ledger::free::<1, 10>], |ledger| {
-        let mut accounts = ledger.accounts.lock().unwrap();
-        assert_eq!(accounts.scopes().count(), 0);
-        assert_eq!(accounts.figures(AccountId::ROOT).bytes, 0);
-    });
+    race(
+        Ledger::holding_ten::<false>,
+        &[leave, Ledger::free::<1, 10>],
+        |ledger| {
+            let mut accounts = ledger.accounts.lock().unwrap();
+            assert_eq!(accounts.scopes().count(), 0);
+            assert_eq!(accounts.figures(AccountId::ROOT).bytes, 0);
+        },
+    );
 }
 
 #[test]
@@ -190,4 +196,49 @@ fn a_lane_passes_to_the_next_thread_with_what_it_counted() {
     race(Ledger::new::<false>, &[count_and_end, start], |ledger| {
         assert_eq!(ledger.outcome(), (10, 0));
     });
+}
+
+/// A search for leaks ends at once if it reads that the scope has no block.
+fn sees_a_block(ledger: &Ledger) {
+    let Figures { blocks, bytes, .. } = ledger.figures();
+    assert!(blocks >= 1 && bytes >= 10, "a live block was not counted");
+}
+
+#[test]
+fn a_block_stays_counted_while_it_is_resized() {
+    fn resize(ledger: &Ledger) {
+        let hold = ledger.lanes[0].hold().unwrap();
+        let resized = Record::new(16, Layout::new::<[u8; 15]>(), SCOPE);
+        hold.count_resize(hold.grown_by(5).unwrap(), resized);
+    }
+    fn sees_one_block(ledger: &Ledger) {
+        assert_eq!(ledger.figures().blocks, 1, "a live block was not counted");
+    }
+    let threads = &[sees_one_block, resize];
+    race(Ledger::holding_ten::<true>, threads, sees_one_block);
+}
+
+#[test]
+fn a_block_stays_counted_while_others_come_and_go() {
+    fn churn(ledger: &Ledger) {
+        ledger.allocate::<0, 1>();
+        ledger.free::<0, 1>();
+    }
+    let threads = &[sees_a_block, churn];
+    race(Ledger::holding_ten::<true>, threads, sees_a_block);
+}
+
+#[test]
+fn a_block_stays_counted_while_another_passes_between_lanes() {
+    fn lending_to_both() -> Ledger {
+        let ledger = Ledger::holding_ten::<false>();
+        lend(&mut ledger.accounts.lock().unwrap(), ledger.lanes[1]);
+        ledger
+    }
+    // One thread plays both parts, since the free has to follow the allocation.
+    fn pass_on(ledger: &Ledger) {
+        ledger.allocate::<0, 1>();
+        ledger.free::<1, 1>();
+    }
+    race(lending_to_both, &[sees_a_block, pass_on], sees_a_block);
 }

@@ -8,6 +8,7 @@ mod credit_models;
 mod lane_models;
 mod lock_models;
 pub mod sync;
+mod walk_models;
 
 #[path = "../../../src/allocator/ledger"]
 #[allow(dead_code)]
@@ -48,7 +49,7 @@ pub(crate) mod stacks {
 
 /// The paths by which the library's files know one another.
 mod allocator {
-    pub(crate) use crate::{ledger, map, stacks, thread};
+    pub(crate) use crate::{map, stacks, thread};
 }
 
 use std::sync::Arc;
@@ -62,17 +63,22 @@ fn race<State: 'static>(start: fn() -> State, threads: &'static [fn(&State)], ch
 
     let mut model = loom::model::Builder::new();
     model.preemption_bound.get_or_insert(PREEMPTIONS);
-    model.check(move || {
-        let state = Arc::new(start());
-        let spawn = |&thread: &fn(&State)| {
-            let state = Arc::clone(&state);
-            loom::thread::spawn(move || thread(&state))
-        };
-        let others: Vec<_> = threads[1..].iter().map(spawn).collect();
-        threads[0](&state);
-        others.into_iter().for_each(|other| other.join().unwrap());
-        check(&state);
-    });
+    // loom compares a store only with the last access to that atomic. A lane loads a counter just
+    // before it stores it, which hides an earlier reader. So each thread has its turn to go first.
+    for first in 0..threads.len() {
+        model.check(move || {
+            let state = Arc::new(start());
+            let spawn = |&thread: &fn(&State)| {
+                let state = Arc::clone(&state);
+                loom::thread::spawn(move || thread(&state))
+            };
+            let others = threads[..first].iter().chain(&threads[first + 1..]);
+            let others: Vec<_> = others.map(spawn).collect();
+            threads[first](&state);
+            others.into_iter().for_each(|other| other.join().unwrap());
+            check(&state);
+        });
+    }
 }
 
 /// A plain number. loom fails the model if two uses of it are not ordered.

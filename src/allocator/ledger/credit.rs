@@ -61,8 +61,7 @@ impl Accounts {
             account.lent -= loan.credit;
             account.borrowers -= 1;
         });
-        let blocks = loan.allocations as i64 - loan.frees as i64;
-        self.add(loan.account, loan.drift, blocks, Some(&loan));
+        self.add(loan.account, loan.drift, loan.blocks, Some(&loan));
         self.close_if_unused(loan.account);
     }
 
@@ -141,7 +140,19 @@ impl Accounts {
         }
     }
 
+    /// Figures that were each true at some moment during the call, whatever other threads do.
+    pub fn exact_figures(&mut self, id: AccountId) -> Figures {
+        if self[id].borrowers > 1 {
+            self.recall(id);
+        }
+        self.figures(id)
+    }
+
     /// With what its borrowers have counted so far, which they need not stop for.
+    ///
+    /// The lanes are read one after another. If a block is allocated on one and freed on another
+    /// meanwhile, the sum may have either step without the other. So nothing that must be exact
+    /// may rest on this.
     pub fn figures(&mut self, id: AccountId) -> Figures {
         let account = &self[id];
         let (mut bytes, mut blocks) = (account.bytes, account.blocks);
@@ -150,7 +161,7 @@ impl Accounts {
         let loans = loans.filter(|loan| self.is_within(loan.account, id));
         for loan in loans.take(account.borrowers as usize) {
             bytes += loan.drift;
-            blocks += loan.allocations as i64 - loan.frees as i64;
+            blocks += loan.blocks;
             allocations += loan.allocations;
             fall += account.fall(&loan);
         }

@@ -63,7 +63,7 @@ pub fn lock() -> Locked {
         locked.had_credit = true;
         thread
             .used_last_credit
-            .set(loan.allocations + loan.frees > 0);
+            .set(loan.allocations > 0 || loan.blocks != 0);
         locked.accounts.settle(loan);
     }
     locked

@@ -26,12 +26,12 @@ use crate::os::std_library;
 static PINNED_IDLE: AtomicUsize = AtomicUsize::new(0);
 
 pub fn figures(account: AccountId) -> Figures {
-    lock().accounts.figures(account)
+    lock().accounts.exact_figures(account)
 }
 
-/// The figures of the whole process.
+/// The figures of the whole process. They stop no thread, and are exact when the others are quiet.
 pub fn process_figures() -> Figures {
-    figures(AccountId::ROOT)
+    lock().accounts.figures(AccountId::ROOT)
 }
 
 /// The figures of the scope that has adopted the process's new threads, or else of the process.
@@ -48,7 +48,7 @@ pub fn recalls() -> u64 {
 pub fn leaked_records(account: AccountId) -> PageVec<Record> {
     let is_knowable = !std_library::is_shared();
     let mut books = lock();
-    if !is_knowable || books.accounts.figures(account).blocks == 0 {
+    if !is_knowable || books.accounts.exact_figures(account).blocks == 0 {
         return PageVec::new_in(Pages);
     }
     books.records(|accounts, record| accounts.answerable(record.account).any(|id| id == account))

@@ -36,8 +36,10 @@ pub struct Lane {
     credit: AtomicI64,
     drift: AtomicI64,
     high: AtomicI64,
-    allocations: AtomicU64,
-    frees: AtomicU64,
+    /// Allocations less frees. Other threads read it while it changes, so it is one number: two
+    /// counters, read at different moments, would give a difference that was never true.
+    blocks: AtomicI64,
+    allocations: AtomicI64,
     /// The block that is inside `realloc`, whose record is out of the map. Zero if there is none.
     resizing_address: AtomicUsize,
     resizing_size: AtomicUsize,
@@ -57,8 +59,10 @@ pub struct Loan {
     pub drift: i64,
     /// The most that `drift` has been.
     pub high: i64,
+    /// Blocks allocated less blocks freed.
+    pub blocks: i64,
+    /// Resizes included.
     pub allocations: u64,
-    pub frees: u64,
 }
 
 impl Lane {
@@ -72,8 +76,8 @@ impl Lane {
             credit: AtomicI64::new(0),
             drift: AtomicI64::new(0),
             high: AtomicI64::new(0),
-            allocations: AtomicU64::new(0),
-            frees: AtomicU64::new(0),
+            blocks: AtomicI64::new(0),
+            allocations: AtomicI64::new(0),
             resizing_address: AtomicUsize::new(0),
             resizing_size: AtomicUsize::new(0),
             resizing_align: AtomicUsize::new(0),
@@ -121,8 +125,8 @@ impl Lane {
             credit: self.credit.load(Relaxed),
             drift: self.drift.load(Relaxed),
             high: self.high.load(Relaxed),
-            allocations: self.allocations.load(Relaxed),
-            frees: self.frees.load(Relaxed),
+            blocks: self.blocks.load(Relaxed),
+            allocations: self.allocations.load(Relaxed) as u64,
         })
     }
 
@@ -140,7 +144,7 @@ impl Lane {
         self.drift.store(0, Relaxed);
         self.high.store(0, Relaxed);
         self.allocations.store(0, Relaxed);
-        self.frees.store(0, Relaxed);
+        self.blocks.store(0, Relaxed);
         Some(loan)
     }
 
@@ -199,20 +203,21 @@ impl Hold<'_> {
     #[inline(always)]
     pub fn count_allocation(&self, Drift(drift): Drift) {
         self.0.drift.store(drift, Relaxed);
-        increment(&self.0.allocations);
+        add(&self.0.blocks, 1);
+        add(&self.0.allocations, 1);
     }
 
     #[inline(always)]
     pub fn count_free(&self, Drift(drift): Drift) {
         self.0.drift.store(drift, Relaxed);
-        increment(&self.0.frees);
+        add(&self.0.blocks, -1);
     }
 
     /// The lane stands in for the `resized` block's record until [`Lane::end_resize`].
     #[inline(always)]
-    pub fn count_resize(&self, drift: Drift, resized: Record) {
-        self.count_allocation(drift);
-        increment(&self.0.frees);
+    pub fn count_resize(&self, Drift(drift): Drift, resized: Record) {
+        self.0.drift.store(drift, Relaxed);
+        add(&self.0.allocations, 1);
         self.0.resizing_address.store(!resized.address, Relaxed);
         self.0.resizing_size.store(resized.size, Relaxed);
         self.0.resizing_align.store(resized.align, Relaxed);
@@ -220,7 +225,7 @@ impl Hold<'_> {
 
     #[inline(always)]
     pub fn allocations(&self) -> u64 {
-        self.0.allocations.load(Relaxed)
+        self.0.allocations.load(Relaxed) as u64
     }
 
     /// Keeps the lane open under another key, unless it is being recalled.
@@ -240,8 +245,8 @@ impl Drop for Hold<'_> {
 
 /// Only one thread writes a counter at a time, so this needs no read-modify-write.
 #[inline(always)]
-fn increment(counter: &AtomicU64) {
-    counter.store(counter.load(Relaxed) + 1, Relaxed);
+fn add(counter: &AtomicI64, amount: i64) {
+    counter.store(counter.load(Relaxed) + amount, Relaxed);
 }
 
 #[cfg_attr(loom, derive(Default))]
