@@ -1,94 +1,149 @@
-//! What the user wrote for Cargo and the harness.
+//! What the user wrote for Cargo or nextest, and for the harness.
 
 use std::ffi::OsString;
-use std::fs;
 
-use super::Workspace;
+use super::Tool;
 
-/// Arguments that leave no test out, and whether each takes a value.
-const SELECT_NOTHING: [(&str, bool); 25] = [
-    ("--", false),
-    ("--all", false),
-    ("--all-features", false),
-    ("--color", true),
-    ("--config", true),
-    ("--features", true),
-    ("--frozen", false),
-    ("--include-ignored", false),
-    ("--jobs", true),
-    ("--locked", false),
-    ("--manifest-path", true),
-    ("--no-capture", false),
-    ("--no-fail-fast", false),
-    ("--nocapture", false),
-    ("--offline", false),
-    ("--profile", true),
-    ("--quiet", false),
-    ("--release", false),
-    ("--target", true),
-    ("--target-dir", true),
-    ("--test-threads", true),
-    ("--workspace", false),
-    ("-j", true),
-    ("-q", false),
-    ("-r", false),
-];
+/// Options that leave no test out.
+const NEUTRAL_FLAGS: &str = "-- --all --all-features --frozen --ignore-rust-version \
+    --include-ignored --locked --nff --no-capture --no-fail-fast --nocapture --offline --quiet \
+    --release --show-output --verbose --workspace -q -r -v";
+const NEUTRAL_WITH_VALUE: &str = "--build-jobs --cargo-profile --color --config --config-file \
+    --features --jobs --manifest-path --profile --retries --target --target-dir --test-threads \
+    --tool-config-file -F -P -j -m";
+/// In a word such as `-qpcore`, the rest of the word is the value of one of these.
+const SHORT_WITH_VALUE: [char; 8] = ['E', 'F', 'P', 'R', 'Z', 'j', 'm', 'p'];
 
-#[derive(Clone, Copy)]
-pub struct Arguments<'a>(pub &'a [OsString]);
+pub struct Arguments {
+    pub for_cargo: Vec<OsString>,
+    /// From `--` on.
+    pub for_harness: Vec<OsString>,
+}
 
-impl<'a> Arguments<'a> {
-    fn for_cargo(self) -> impl Iterator<Item = &'a str> {
-        let words = self.0.iter().map(|word| word.to_str().unwrap_or_default());
-        words.take_while(|&word| word != "--")
-    }
-
-    pub fn has(self, flag: &str) -> bool {
-        self.for_cargo().any(|word| word == flag)
-    }
-
-    pub fn values(self, option: &str) -> Vec<&'a str> {
-        let (mut words, mut values) = (self.for_cargo(), Vec::new());
-        while let Some(word) = words.next() {
-            match word.strip_prefix(option) {
-                Some("") => values.extend(words.next()),
-                Some(rest) => values.extend(rest.strip_prefix('=')),
-                None => {}
-            }
+impl Arguments {
+    pub fn new(words: &[OsString]) -> Self {
+        let dashes = words.iter().position(|word| word == "--");
+        let (for_cargo, for_harness) = words.split_at(dashes.unwrap_or(words.len()));
+        Self {
+            for_cargo: for_cargo.into(),
+            for_harness: for_harness.into(),
         }
+    }
+
+    pub fn has(&self, option: &str) -> bool {
+        spelled_out(&self.for_cargo)
+            .iter()
+            .any(|word| word == option)
+    }
+
+    /// The values of an option that goes by any of `names`, from left to right.
+    pub fn values(&self, names: &[&str]) -> Vec<String> {
+        let words = spelled_out(&self.for_cargo);
+        let pairs = words.windows(2).filter(|pair| names.contains(&&*pair[0]));
+        pairs.map(|pair| pair[1].clone()).collect()
+    }
+
+    pub fn value(&self, option: &str) -> Option<String> {
+        self.values(&[option]).pop()
+    }
+
+    /// Takes a long option out, and gives its values.
+    pub fn remove(&mut self, option: &str) -> Vec<String> {
+        let values = self.values(&[option]);
+        let joined = format!("{option}=");
+        let mut is_option = false;
+        self.for_cargo.retain(|word| {
+            let is_value = std::mem::replace(&mut is_option, word == option);
+            !(is_option || is_value || word.to_string_lossy().starts_with(&joined))
+        });
         values
     }
 
-    /// As its folder is named.
-    pub fn profile(self, option: &str) -> &'a str {
-        match self.values(option).pop() {
-            Some("dev" | "test") => "debug",
-            Some("bench") => "release",
-            Some(other) => other,
-            None if self.has("--release") || self.has("-r") => "release",
-            None => "debug",
-        }
+    /// The Cargo profile that the tests are built with.
+    pub fn profile(&self, tool: Tool) -> String {
+        let named = self.value(match tool {
+            Tool::Test => "--profile",
+            Tool::Nextest => "--cargo-profile",
+        });
+        let is_release = self.has("--release") || self.has("-r");
+        named.unwrap_or(if is_release { "release" } else { "test" }.into())
     }
 
-    pub fn select_everything(self, workspace: &Workspace) -> bool {
-        let mut words = self.0.iter().map(|word| word.to_string_lossy());
+    /// Whether every test of the selected packages is to run.
+    pub fn leave_no_test_out(&self) -> bool {
+        let mut words =
+            (spelled_out(&self.for_cargo).into_iter()).chain(spelled_out(&self.for_harness));
         while let Some(word) = words.next() {
-            let name = word.split('=').next().unwrap_or_default();
-            match SELECT_NOTHING.iter().find(|(known, _)| *known == name) {
-                Some((_, true)) if name == word => drop(words.next()),
-                Some(_) => {}
-                None => return false,
+            let is_among = |options: &str| options.split(' ').any(|option| option == word);
+            if is_among(NEUTRAL_WITH_VALUE) {
+                words.next();
+            } else if !is_among(NEUTRAL_FLAGS) {
+                return false;
             }
         }
-        self.has("--workspace") || self.has("--all") || workspace.all_are_default_members()
+        true
+    }
+}
+
+/// Each option and each value as a word of its own.
+fn spelled_out(words: &[OsString]) -> Vec<String> {
+    let mut spelled = Vec::new();
+    for word in words.iter().map(|word| word.to_string_lossy()) {
+        if word.starts_with("--") {
+            spelled.extend(word.splitn(2, '=').map(String::from));
+        } else if let Some(letters) = word.strip_prefix('-') {
+            let mut letters = letters.chars();
+            while let Some(letter) = letters.next() {
+                spelled.push(format!("-{letter}"));
+                let rest = letters.as_str();
+                if SHORT_WITH_VALUE.contains(&letter) && !rest.is_empty() {
+                    spelled.push(rest.strip_prefix('=').unwrap_or(rest).into());
+                    break;
+                }
+            }
+        } else {
+            spelled.push(word.into());
+        }
+    }
+    spelled
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn arguments(line: &str) -> Arguments {
+        Arguments::new(&line.split(' ').map(OsString::from).collect::<Vec<_>>())
     }
 
-    /// The runner that `--config` gives `triple`.
-    pub fn runner(self, triple: &str) -> Option<toml::Value> {
-        self.values("--config").iter().rev().find_map(|value| {
-            let text = fs::read_to_string(value).unwrap_or(value.to_string());
-            let table: toml::Table = text.parse().ok()?;
-            table.get("target")?.get(triple)?.get("runner").cloned()
-        })
+    #[test]
+    fn an_option_is_found_however_it_is_spelled() {
+        for line in [
+            "-m a/b",
+            "-ma/b",
+            "-m=a/b",
+            "-qm a/b",
+            "--manifest-path=a/b",
+        ] {
+            let arguments = arguments(line);
+            assert_eq!(
+                arguments.values(&["-m", "--manifest-path"]),
+                ["a/b"],
+                "{line}"
+            );
+            assert!(arguments.leave_no_test_out(), "{line}");
+        }
+        for (line, profile) in [
+            ("-qr", "release"),
+            ("-pcore", "test"),
+            ("-- -r", "test"),
+            ("--profile=ci", "ci"),
+        ] {
+            assert_eq!(arguments(line).profile(Tool::Test), profile, "{line}");
+        }
+        assert_eq!(arguments("--profile ci").profile(Tool::Nextest), "test");
+        for line in ["name", "-qpcore", "-j2 name", "-- --skip=slow"] {
+            assert!(!arguments(line).leave_no_test_out(), "{line}");
+        }
     }
 }

@@ -1,23 +1,34 @@
-//! What Cargo is about to do, and how a watcher gets between it and the tests.
+//! What Cargo or nextest is about to do, and how a watcher gets between it and the tests.
 
 mod arguments;
+mod config;
 mod namesakes;
+mod profile;
+mod reused;
 mod runners;
+mod targets;
 mod workspace;
+mod wrappers;
 
 use std::env;
 use std::ffi::OsString;
 use std::process::Command;
 
 use anyhow::Result;
+use tempfile::TempPath;
 
 use arguments::Arguments;
-use namesakes::Namesakes;
+use config::Config;
+use reused::Build;
 pub use runners::Runners;
+use targets::Target;
 pub use workspace::Workspace;
+use wrappers::Replaced;
 
 /// Cargo starts a watcher as `hostalloc __watch TRIPLE PROGRAM ARGS...`.
 pub const WATCH_ARGUMENT: &str = "__watch";
+/// With these options of nextest, a debugger or tracer would get the watcher in place of the test.
+const INSPECTORS: [&str; 2] = ["--debugger", "--tracer"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tool {
@@ -37,29 +48,14 @@ pub struct Invocation {
     pub goes_on_after_failure: bool,
     /// Each is a sentence to follow `warning: `.
     pub warnings: Vec<String>,
-}
-
-fn command() -> Command {
-    Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-}
-
-fn start(tool: Tool, workspace: Option<&Workspace>) -> Command {
-    let mut cargo = command();
-    match tool {
-        Tool::Test => cargo.arg("test"),
-        Tool::Nextest => cargo.args(["nextest", "run"]),
-    };
-    if let Some(workspace) = workspace {
-        workspace.optimise_the_allocator(&mut cargo);
-    }
-    cargo
+    _copies: Vec<TempPath>,
 }
 
 /// `words` are what the user wrote after `test` or `nextest run`.
 pub fn unwatched(tool: Tool, words: &[OsString], workspace: Option<&Workspace>) -> Command {
-    let mut cargo = start(tool, workspace);
-    cargo.args(words);
-    cargo
+    let arguments = Arguments::new(words);
+    // Cargo will say what is wrong with a configuration that cannot be read.
+    command(tool, &arguments, Config::load(&arguments).ok(), workspace)
 }
 
 /// `words` are what the user wrote after `test` or `nextest run`.
@@ -68,28 +64,86 @@ pub fn watched(
     words: &[OsString],
     workspace: Option<&Workspace>,
 ) -> Result<Invocation> {
-    let arguments = Arguments(words);
-    let mut command = start(tool, workspace);
-    let mut runners = Runners::default();
-    if let Some(workspace) = workspace {
-        runners.namesakes =
-            Namesakes::among(&workspace.workspace_root, workspace.targets_by_package());
+    let mut arguments = Arguments::new(words);
+    let config = Config::load(&arguments)?;
+    let reused = Build::of(&arguments)?;
+    let profile = arguments.profile(tool);
+    let folder =
+        (reused.as_ref().and_then(Build::profile_folder)).unwrap_or(profile::folder(&profile));
+    let selects_everything = arguments.leave_no_test_out()
+        && (arguments.has("--workspace")
+            || arguments.has("--all")
+            || workspace.is_some_and(Workspace::all_are_default_members));
+
+    let (mut runners, mut replaced) = (Runners::default(), Replaced::default());
+    if let Some(option) = INSPECTORS.iter().find(|option| arguments.has(option)) {
+        replaced.warnings.push(format!(
+            "with {option} the tests run unwatched: no limit, budget or baseline applies"
+        ));
+    } else {
+        let targets = match &reused {
+            Some(build) => build.triples().map(Target::named).collect(),
+            None => Target::all_of(&arguments, &config)?,
+        };
+        for target in &targets {
+            runners.interpose(tool, target, &config, &mut arguments)?;
+        }
+        if let Some(workspace) = workspace.filter(|_| tool == Tool::Nextest) {
+            replaced = Replaced::all(&mut arguments, workspace);
+        }
     }
-    let overrides = runners::interpose(&mut command, arguments, &mut runners)?;
-    let dashes = words.iter().position(|word| word == "--");
-    let (for_cargo, for_harness) = words.split_at(dashes.unwrap_or(words.len()));
-    command.args(for_cargo).args(overrides).args(for_harness);
-    let profile_option = match tool {
-        Tool::Test => "--profile",
-        Tool::Nextest => "--cargo-profile",
-    };
+    runners.wrappers = replaced.wrappers;
+    runners.namesakes = workspace.map(Workspace::namesakes).unwrap_or_default();
+
+    let mut command = command(tool, &arguments, Some(config), workspace);
+    for variable in runners.withheld.keys() {
+        command.env_remove(variable);
+    }
     Ok(Invocation {
         command,
         runners,
-        profile: arguments.profile(profile_option).into(),
-        selects_everything: workspace
-            .is_some_and(|workspace| arguments.select_everything(workspace)),
-        goes_on_after_failure: arguments.has("--no-fail-fast"),
-        warnings: Vec::new(),
+        profile: folder.into(),
+        selects_everything,
+        goes_on_after_failure: arguments.has("--no-fail-fast") || arguments.has("--nff"),
+        warnings: replaced.warnings,
+        _copies: replaced.copies,
     })
+}
+
+fn command(
+    tool: Tool,
+    arguments: &Arguments,
+    config: Option<Config>,
+    workspace: Option<&Workspace>,
+) -> Command {
+    const NEXTEST: &str = "cargo-nextest";
+    let builds = !Build::is_reused(arguments);
+    // A machine that only runs what was built elsewhere may have no Cargo.
+    let is_on_path = || {
+        env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .any(|folder| folder.join(NEXTEST).is_file())
+    };
+    let mut command = match tool {
+        Tool::Nextest if !builds && is_on_path() => Command::new(NEXTEST),
+        _ => cargo(),
+    };
+    match tool {
+        Tool::Test => command.arg("test"),
+        Tool::Nextest => command.args(["nextest", "run"]),
+    };
+    if let Some((config, workspace)) = config.zip(workspace)
+        && builds
+        && workspace.uses_the_allocator()
+    {
+        let (root, profile) = (&workspace.workspace_root, arguments.profile(tool));
+        command.args(profile::optimise_the_allocator(config, root, &profile));
+    }
+    command
+        .args(&arguments.for_cargo)
+        .args(&arguments.for_harness);
+    command
+}
+
+fn cargo() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
 }

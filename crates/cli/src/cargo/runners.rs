@@ -1,53 +1,45 @@
-//! How a watcher gets between Cargo and the tests.
+//! How a watcher becomes the target runner, and how it starts what it has displaced.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
-use std::process::Command;
-use std::{env, fs};
+use std::process::{self, Command};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use toml::Value;
 
-use super::WATCH_ARGUMENT;
 use super::arguments::Arguments;
+use super::config::{self, Config, Origin};
 use super::namesakes::Namesakes;
+use super::targets::Target;
+use super::wrappers::{self, WRAPPER_VARIABLE, Wrapper};
+use super::{Tool, WATCH_ARGUMENT};
 
-/// What a watcher needs to start a test binary as Cargo would have.
+/// What a watcher needs to start a test binary as Cargo or nextest would have.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Runners {
-    targets: BTreeMap<String, Target>,
-    path_before: Option<OsString>,
+    /// The user's own runner for each triple. It is empty if there is none.
+    by_triple: BTreeMap<String, Vec<OsString>>,
+    /// Variables that name a runner. Cargo does not get them, but tests do.
+    pub(super) withheld: BTreeMap<String, OsString>,
+    pub(super) wrappers: Vec<Wrapper>,
     pub(super) namesakes: Namesakes,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Target {
-    runner: Vec<OsString>,
-    variable: String,
-    before: Option<OsString>,
 }
 
 impl Runners {
     /// The program under the user's own runner, with no trace of ours: a test may call Cargo.
     pub fn command(&self, triple: &str, program: &OsStr) -> Command {
-        let runner = self
-            .targets
-            .get(triple)
-            .into_iter()
-            .flat_map(|target| &target.runner);
-        let mut words = runner.map(OsString::as_os_str).chain([program]);
-        let mut command = Command::new(words.next().expect("the line has a program"));
-        command.args(words);
-        for target in self.targets.values() {
-            match &target.before {
-                Some(value) => command.env(&target.variable, value),
-                None => command.env_remove(&target.variable),
-            };
-        }
-        if let Some(path) = &self.path_before {
-            command.env("PATH", path);
-        }
+        let runner = self.by_triple.get(triple).cloned().unwrap_or_default();
+        let (mut line, variables) = match wrappers::chosen(&self.wrappers) {
+            Some(wrapper) => wrapper.with(&runner, program.as_ref()),
+            None => (runner, BTreeMap::new()),
+        };
+        line.push(program.into());
+        let mut command = Command::new(&line[0]);
+        command.args(&line[1..]).env_remove(WRAPPER_VARIABLE);
+        command.envs(&self.withheld).envs(variables);
         command
     }
 
@@ -55,120 +47,59 @@ impl Runners {
     pub fn kind(&self, program: &Path) -> Option<String> {
         self.namesakes.kind(program)
     }
-}
 
-/// Makes a watcher the runner of each target, and notes in `runners` what that displaces.
-///
-/// Returns arguments that must come after the user's own for Cargo.
-pub fn interpose(
-    cargo: &mut Command,
-    arguments: Arguments<'_>,
-    runners: &mut Runners,
-) -> Result<Vec<String>> {
-    let config = cargo_config2::Config::load().context("cannot read Cargo's configuration")?;
-    let host = config.host_triple()?;
-    let mut named = arguments.values("--target");
-    let by_config: Vec<toml::Table> = (arguments.values("--config").iter())
-        .filter_map(|value| {
-            fs::read_to_string(value)
-                .unwrap_or(value.to_string())
-                .parse()
-                .ok()
-        })
-        .collect();
-    if named.is_empty() {
-        named.extend(
-            by_config
-                .iter()
-                .rev()
-                .find_map(|table| table.get("build")?.get("target")?.as_str()),
+    /// Makes a watcher the runner of `target`. An argument does that, since a variable would reach
+    /// every Cargo that a build script or a setup script starts.
+    pub(super) fn interpose(
+        &mut self,
+        tool: Tool,
+        target: &Target,
+        config: &Config,
+        arguments: &mut Arguments,
+    ) -> Result<()> {
+        let runner = target.users_runner(tool, config)?;
+        if self
+            .by_triple
+            .insert(target.triple.clone(), runner)
+            .is_some()
+        {
+            return Ok(());
+        }
+        let key = target.key(tool, "runner");
+        // Some versions of Cargo put the variable before a list that `--config` gives.
+        let variable = config::variable(&key);
+        self.withheld
+            .extend(env::var_os(&variable).map(|value| (variable, value)));
+
+        // Cargo will not replace a string with a list.
+        let mut written = config
+            .0
+            .iter()
+            .filter(|layer| layer.origin != Origin::Environment);
+        let is_string = matches!(
+            written.find_map(|layer| layer.get(&key)),
+            Some(Value::String(_))
         );
-    }
-    let named = (named.into_iter()).map(|name| if name == "host-tuple" { host } else { name });
-    let mut targets = config.build_target_for_config(named)?;
-    // Procedural macros are tested on the host, whatever the target.
-    targets.push(host.into());
-
-    let program = watcher_without_spaces(cargo, runners)?;
-    let mut overrides = Vec::new();
-    let mut by_triple = BTreeMap::new();
-    for target in &targets {
-        let triple = target.triple();
-        let words = [program.as_str(), WATCH_ARGUMENT, triple];
-        let variable = format!("CARGO_TARGET_{}_RUNNER", triple.replace(['-', '.'], "_"));
-        let variable = variable.to_uppercase();
-        let runner = match arguments.runner(triple) {
-            Some(theirs) => {
-                // Cargo will not replace a list with a string, or the reverse.
-                let (ours, theirs): (toml::Value, Vec<OsString>) = match &theirs {
-                    toml::Value::Array(list) => (
-                        words.to_vec().into(),
-                        list.iter()
-                            .filter_map(|word| Some(word.as_str()?.into()))
-                            .collect(),
-                    ),
-                    line => (
-                        words.join(" ").into(),
-                        line.as_str()
-                            .unwrap_or_default()
-                            .split_whitespace()
-                            .map(Into::into)
-                            .collect(),
-                    ),
-                };
-                overrides.push(format!("--config=target.{triple:?}.runner={ours}"));
-                anchored(theirs)
-            }
-            None => config.runner(target)?.map_or(Vec::new(), |runner| {
-                [vec![runner.path.into()], runner.args].concat()
-            }),
+        let line = [&own_path(is_string)?, WATCH_ARGUMENT, &target.triple];
+        let argument = match is_string {
+            true => config::argument(&key, line.join(" ")),
+            false => config::argument(&key, line.to_vec()),
         };
-        cargo.env(&variable, words.join(" "));
-        let before = env::var_os(&variable);
-        by_triple.insert(
-            triple.to_owned(),
-            Target {
-                runner,
-                variable,
-                before,
-            },
-        );
+        // Of several, Cargo takes the last and nextest the first.
+        match tool {
+            Tool::Test => arguments.for_cargo.push(argument),
+            Tool::Nextest => arguments.for_cargo.insert(0, argument),
+        }
+        Ok(())
     }
-    runners.targets = by_triple;
-    Ok(overrides)
 }
 
-/// Tests start in their package's folder, where a relative path would mean another file.
-fn anchored(mut runner: Vec<OsString>) -> Vec<OsString> {
-    if let Some(program) = runner.first_mut()
-        && program.as_encoded_bytes().contains(&b'/')
-        && let Ok(path) = std::path::absolute(&program)
-    {
-        *program = path.into();
-    }
-    runner
-}
-
-/// Cargo splits a runner at spaces, so a path that has any is replaced by a search of `PATH`.
-fn watcher_without_spaces(cargo: &mut Command, runners: &mut Runners) -> Result<String> {
-    let path = env::current_exe()?;
-    if let Some(plain) = path
-        .to_str()
-        .filter(|path| !path.contains(char::is_whitespace))
-    {
-        return Ok(plain.into());
-    }
-    let before = env::var_os("PATH").unwrap_or_default();
-    let folders = path
-        .parent()
-        .map(Into::into)
-        .into_iter()
-        .chain(env::split_paths(&before));
-    cargo.env("PATH", env::join_paths(folders)?);
-    runners.path_before = Some(before);
+/// A path to this program that stays one word. `env`, which stands in for a wrapper script, would
+/// take a word with `=` for a variable.
+fn own_path(is_split_at_spaces: bool) -> Result<String> {
+    let breaks = |c: char| c == '=' || (is_split_at_spaces && c.is_whitespace());
+    let path = env::current_exe()?.into_os_string().into_string().ok();
     Ok(path
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into())
+        .filter(|path| !path.contains(breaks))
+        .unwrap_or(format!("/proc/{}/exe", process::id())))
 }

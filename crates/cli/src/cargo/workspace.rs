@@ -1,20 +1,21 @@
 //! What `cargo metadata` says of the workspace.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::{self, Path, PathBuf};
+use std::process::Stdio;
 use std::{env, fs};
 
 use serde::Deserialize;
 
 use super::arguments::Arguments;
-use super::command;
-use super::namesakes::Target;
+use super::namesakes::{Namesakes, Target};
+use super::reused;
 
 #[derive(Deserialize)]
 pub struct Workspace {
     pub workspace_root: PathBuf,
     pub target_directory: PathBuf,
+    workspace_members: Vec<String>,
     #[serde(default)]
     workspace_default_members: Vec<String>,
     packages: Vec<Package>,
@@ -22,6 +23,7 @@ pub struct Workspace {
 
 #[derive(Deserialize)]
 struct Package {
+    name: String,
     dependencies: Vec<Dependency>,
     targets: Vec<Target>,
 }
@@ -40,40 +42,50 @@ impl Workspace {
 
     /// `None` if Cargo finds none. It will say why when it is run.
     pub fn of(words: &[OsString]) -> Option<Self> {
-        let arguments = Arguments(words);
-        let mut metadata = command();
+        let arguments = Arguments::new(words);
+        let stored = reused::metadata(&arguments, "cargo-metadata").ok()?;
+        let mut workspace = stored.or_else(|| Self::ask_cargo(&arguments))?;
+        let remapped = |option| path::absolute(arguments.value(option)?).ok();
+        if let Some(root) = remapped("--workspace-remap") {
+            workspace.target_directory = root.join("target");
+            workspace.workspace_root = root;
+        }
+        if let Some(target) = remapped("--target-dir-remap") {
+            workspace.target_directory = target;
+        }
+        Some(workspace)
+    }
+
+    fn ask_cargo(arguments: &Arguments) -> Option<Self> {
+        let mut metadata = super::cargo();
         metadata.args(["metadata", "--no-deps", "--offline", "--format-version=1"]);
-        for option in ["--manifest-path", "--config"] {
-            for value in arguments.values(option) {
-                metadata.args([option, value]);
+        for names in [&["--manifest-path", "-m"][..], &["--config"]] {
+            for value in arguments.values(names) {
+                metadata.args([names[0], &value]);
             }
         }
-        if let Some(folder) = arguments.values("--target-dir").pop() {
+        if let Some(folder) = arguments.value("--target-dir") {
             metadata.env("CARGO_TARGET_DIR", folder);
         }
         serde_json::from_slice(&metadata.stderr(Stdio::null()).output().ok()?.stdout).ok()
     }
 
     pub(super) fn all_are_default_members(&self) -> bool {
-        self.workspace_default_members.len() == self.packages.len()
+        self.workspace_default_members.len() == self.workspace_members.len()
     }
 
-    pub(super) fn targets_by_package(&self) -> impl Iterator<Item = &[Target]> {
-        self.packages.iter().map(|package| &*package.targets)
-    }
-
-    /// Unoptimised, the allocator slows every test down. The user's own choice stands.
-    pub fn optimise_the_allocator(&self, cargo: &mut Command) {
-        let read = |name| fs::read_to_string(self.workspace_root.join(name)).unwrap_or_default();
-        let mut dependencies = (self.packages.iter()).flat_map(|package| &package.dependencies);
-        let is_used = dependencies.any(|dependency| dependency.name == "hostalloc")
-            || read("Cargo.lock").contains("name = \"hostalloc\"");
-        let manifest: Option<toml::Value> = toml::from_str(&read("Cargo.toml")).ok();
-        let chosen = ["profile", "dev", "package", "hostalloc", "opt-level"]
-            .iter()
-            .fold(manifest.as_ref(), |value, key| value?.get(key));
-        if is_used && chosen.is_none() {
-            cargo.args(["--config", "profile.dev.package.hostalloc.opt-level=2"]);
+    pub(super) fn namesakes(&self) -> Namesakes {
+        let mut namesakes = Namesakes::new(&self.workspace_root);
+        for package in &self.packages {
+            namesakes.add(&package.name, &package.targets);
         }
+        namesakes
+    }
+
+    pub(super) fn uses_the_allocator(&self) -> bool {
+        let mut dependencies = (self.packages.iter()).flat_map(|package| &package.dependencies);
+        dependencies.any(|dependency| dependency.name == "hostalloc")
+            || fs::read_to_string(self.workspace_root.join("Cargo.lock"))
+                .is_ok_and(|lock| lock.contains("name = \"hostalloc\""))
     }
 }

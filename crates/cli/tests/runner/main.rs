@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")] // Elsewhere tests run unwatched: see `command/unwatched.rs`.
 
 mod commands;
+mod configuration;
 mod like_cargo;
 mod limits;
 mod support;
