@@ -18,8 +18,8 @@ pub fn write(out: &mut dyn Write, ranking: &Ranking) -> io::Result<()> {
     }
     if packages_by_binary.is_empty() {
         crate::warn(
-            "these records hold no stacks: they come from tests with the hostalloc allocator \
-             installed, unless HOSTALLOC_SITES is off",
+            "these records hold no stacks: a test has them if it took 1 MiB or more, and \
+             HOSTALLOC_SITES was not off",
         );
     }
     for (key, runs) in rows {

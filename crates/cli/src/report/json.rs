@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::gate::{Figure, Findings, Growth};
 use super::lines::LineTotal;
+use super::peak::Source;
 use super::ranking::{Ranking, Row, RowKey};
 use super::runs::{RowOutcome, Setup};
 
@@ -20,6 +21,8 @@ const MAX_LINES: usize = 10;
 struct Name<'a> {
     package: &'a str,
     binary: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kind: Option<&'a str>,
     test: &'a str,
 }
 
@@ -43,6 +46,19 @@ struct Entry<'a> {
     #[serde(skip_serializing_if = "Not::not")]
     peak_is_held: bool,
     #[serde(skip_serializing_if = "Not::not")]
+    peak_is_sampled: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sampled_bytes: Option<u64>,
+    /// Only if the peak is another figure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    counted_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kept_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unmeasured: Option<&'a str>,
+    #[serde(skip_serializing_if = "Not::not")]
+    shared_process: bool,
+    #[serde(skip_serializing_if = "Not::not")]
     cut_short: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     wanted_bytes: Option<u64>,
@@ -52,6 +68,8 @@ struct Entry<'a> {
     setup: Option<&'a Setup>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     lines: Vec<LineTotal>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    kept_lines: Vec<LineTotal>,
 }
 
 #[derive(Serialize)]
@@ -94,7 +112,16 @@ pub fn write<'a>(
     ]);
     summary.extend(findings.map(|findings| ("compared", findings.compared)));
 
-    write!(out, "{{\n  \"version\": {VERSION},\n  \"summary\": ")?;
+    writeln!(out, "{{\n  \"version\": {VERSION},")?;
+    if let Some(findings) = findings {
+        let word = if findings.has_passed() {
+            "passed"
+        } else {
+            "failed"
+        };
+        writeln!(out, "  \"gate\": \"{word}\",")?;
+    }
+    write!(out, "  \"summary\": ")?;
     serde_json::to_writer(&mut *out, &summary)?;
     if let Some(findings) = findings {
         list(out, "grown", findings.grown.iter().map(grown))?;
@@ -130,6 +157,7 @@ fn name(key: &RowKey) -> Name<'_> {
     Name {
         package: &key.binary.package,
         binary: &key.binary.name,
+        kind: key.binary.kind.as_deref(),
         test: &key.test,
     }
 }
@@ -149,12 +177,21 @@ fn entry((key, runs): &Row) -> Entry<'_> {
         waited_ms: runs.waited_ms,
         suggested_needs: runs.suggested_needs(),
         held_bytes: runs.held_bytes,
-        peak_is_held: runs.peak_is_held(),
+        peak_is_held: runs.peak_is(Source::Held),
+        peak_is_sampled: runs.peak_is(Source::Sampled),
+        sampled_bytes: runs.sampled_bytes,
+        counted_bytes: runs
+            .counted_bytes
+            .filter(|_| !runs.peak_is(Source::Counted)),
+        kept_bytes: Some(runs.kept_bytes).filter(|&bytes| bytes > 0),
+        unmeasured: runs.unmeasured.as_deref().map(String::as_str),
+        shared_process: runs.shared_process,
         cut_short: runs.is_cut_short(),
         wanted_bytes: runs.wanted_bytes,
         needs_bytes: runs.needs_bytes,
         setup: Some(&*runs.setup).filter(|&setup| !setup.is_unknown()),
         lines: runs.lines().into_iter().take(MAX_LINES).collect(),
+        kept_lines: runs.kept_lines().into_iter().take(MAX_LINES).collect(),
     }
 }
 
@@ -163,7 +200,7 @@ fn grown<'a>(growth: &'a Growth) -> Grown<'a> {
     Grown {
         name: name(key),
         baseline_peak_bytes: growth.baseline_peak_bytes,
-        peak_bytes: runs.demand_bytes().or(runs.held_bytes).unwrap_or(0),
+        peak_bytes: runs.demand_bytes().max(runs.peak_bytes()).unwrap_or(0),
         other: (growth.figure != Figure::Counted).then_some(OtherFigure {
             figure: growth.figure,
             before: growth.before,

@@ -35,6 +35,11 @@ pub struct LineTotal {
 }
 
 impl LineTotal {
+    /// What stays the same when an edit moves the line.
+    pub fn function(&self) -> &str {
+        &self.frame.function
+    }
+
     pub fn estimate(&self) -> String {
         format!("about {}", size(self.bytes))
     }

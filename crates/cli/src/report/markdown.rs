@@ -10,7 +10,11 @@ const BAR_WIDTH: usize = 16;
 const MAX_ROW_BYTES: usize = 960 << 10;
 
 pub fn write(out: &mut dyn Write, page: &Page) -> io::Result<()> {
-    writeln!(out, "## Test memory\n\n{}", page.summary)?;
+    writeln!(out, "## Test memory\n")?;
+    if let Some(failure) = &page.gate_failure {
+        writeln!(out, "**{failure}**\n")?;
+    }
+    writeln!(out, "{}", page.summary)?;
     let mut tables: Vec<_> = page.sections.iter().map(rows).collect();
     cut_to_fit(&mut tables);
     for (section, rows) in page.sections.iter().zip(tables) {

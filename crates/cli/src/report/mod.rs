@@ -9,6 +9,7 @@ mod json;
 mod lines;
 mod markdown;
 mod page;
+mod peak;
 mod ranking;
 mod read;
 mod runs;
@@ -90,7 +91,7 @@ pub fn run(
             timelines.add(record);
         }
     })?;
-    let findings = gate.map(|gate| anyhow::Ok(gate.compare_report(&ranking, &tolerances()?)));
+    let findings = gate.map(|gate| anyhow::Ok(gate.compare(&ranking, &tolerances()?)));
     let findings = findings.transpose()?;
 
     let page = |top| sections::page(&ranking, findings.as_ref(), args.top.unwrap_or(top));
@@ -102,6 +103,7 @@ pub fn run(
         Format::Folded => folded::write(out, &ranking),
     })?;
 
+    args.gate.save(&ranking, |_, _| false)?;
     Ok(
         match findings.map_or(Ok(true), |findings| findings.conclude())? {
             true => ExitCode::SUCCESS,

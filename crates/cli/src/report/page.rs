@@ -4,6 +4,8 @@ use super::ranking::Row;
 use super::runs::RowOutcome;
 
 pub struct Page<'a> {
+    /// What the gate found, if it failed. It comes first.
+    pub gate_failure: Option<String>,
     pub summary: String,
     pub sections: Vec<Section<'a>>,
 }
@@ -32,7 +34,7 @@ pub enum Cell {
 }
 
 /// The length of each of [`Bar::PARTS`], as a fraction of the longest bar.
-pub struct Bar(pub [f64; 4]);
+pub struct Bar(pub [f64; 5]);
 
 pub struct Part {
     pub name: &'static str,
@@ -84,9 +86,10 @@ impl Column {
 
 impl Bar {
     #[rustfmt::skip]
-    pub const PARTS: [Part; 4] = [
+    pub const PARTS: [Part; 5] = [
         Part { name: "heap", label: "Heap", block: "█" },
         Part { name: "pinned", label: "Pinned", block: "▒" },
+        Part { name: "sampled", label: "Sampled", block: "█" },
         Part { name: "held", label: "Held", block: "▓" },
         Part { name: "refused", label: "Refused", block: "░" },
     ];

@@ -1,6 +1,6 @@
-//! Merges records into one row for each test. Memory grows with the tests, not with the records.
+//! Merges records into one row for each test.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::fmt;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -8,34 +8,39 @@ use std::rc::Rc;
 use anyhow::Result;
 use foldhash::fast::RandomState;
 use hostalloc_protocol::TestId;
-use hostalloc_protocol::line::Frame;
-use hostalloc_protocol::record::{Event, Record};
-use indexmap::IndexMap;
+use hostalloc_protocol::record::Record;
+use indexmap::map::Entry;
+use indexmap::{IndexMap, IndexSet};
 
 use super::interner::Interner;
 use super::read;
-use super::runs::{RowOutcome, Runs, Setup};
+use super::runs::{Interners, RowOutcome, Runs};
 use super::words::shown;
 
 /// An executable, which all of its tests share.
-#[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Binary {
     pub package: String,
     pub name: String,
+    /// Only where the package has another binary of that name.
+    pub kind: Option<String>,
 }
 
 /// The package and binary, in nextest's manner.
 impl fmt::Display for Binary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { package, name } = self;
-        if package.is_empty() || package.replace('-', "_") == name.replace('-', "_") {
-            return f.write_str(name);
+        let (package, name) = (&self.package, &self.name);
+        match &self.kind {
+            Some(kind) => write!(f, "{package}::{kind}/{name}"),
+            None if package.is_empty() || package.replace('-', "_") == name.replace('-', "_") => {
+                f.write_str(name)
+            }
+            None => write!(f, "{package}::{name}"),
         }
-        write!(f, "{package}::{name}")
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RowKey {
     /// Empty for a process as a whole.
     pub test: Box<str>,
@@ -55,14 +60,17 @@ impl RowKey {
 /// The test's name, or else its binary's, printable.
 impl fmt::Display for RowKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let binary = || shown(&self.binary.to_string());
         match &*self.test {
-            "" => write!(f, "{} (the whole process)", shown(&self.binary.to_string())),
+            "" => write!(f, "{} (the whole process)", binary()),
+            test if self.binary.kind.is_some() => write!(f, "{} ({})", shown(test), binary()),
             test => f.write_str(&shown(test)),
         }
     }
 }
 
-pub type Row = (RowKey, Runs);
+/// The figures are boxed so that sorting moves little and needs no second copy of them.
+pub type Row = (RowKey, Box<Runs>);
 
 /// Rows with the hungriest first, and those without figures last.
 pub struct Ranking {
@@ -88,16 +96,7 @@ impl Ranking {
             onlooker(&record);
             merger.add(record);
         })?;
-        let mut tests: Vec<Row> = merger.rows.into_iter().collect();
-        tests.sort_unstable_by(|(a_key, a), (b_key, b)| {
-            (Reverse(a.hunger_bytes()), a_key).cmp(&(Reverse(b.hunger_bytes()), b_key))
-        });
-        let processes = (tests.extract_if(.., |(key, _)| key.test.is_empty())).collect();
-        Ok(Self {
-            tests,
-            processes,
-            unreadable,
-        })
+        Ok(merger.rank(unreadable))
     }
 
     pub fn tests_with(&self, outcome: RowOutcome) -> impl Iterator<Item = &Row> + Clone {
@@ -109,30 +108,61 @@ impl Ranking {
 #[derive(Default)]
 struct Merger {
     binaries: Interner<Binary>,
-    setups: Interner<Setup>,
-    frames: Interner<Frame>,
-    rows: IndexMap<RowKey, Runs, RandomState>,
+    interners: Interners,
+    run_ids: IndexSet<String, RandomState>,
+    /// The latest attempt of each test in each run, with its number.
+    attempts: IndexMap<(RowKey, usize), (u32, Box<Runs>), RandomState>,
 }
 
 impl Merger {
     fn add(&mut self, record: Record<'_>) {
-        let binary = Binary {
-            package: record.package.to_string(),
-            name: record.binary.to_string(),
-        };
         let key = RowKey {
             test: record.test.as_ref().into(),
-            binary: self.binaries.intern(binary),
+            binary: self.binaries.intern(Binary {
+                package: record.package.to_string(),
+                name: record.binary.to_string(),
+                kind: record.kind.as_deref().map(Into::into),
+            }),
         };
-        let runs = self.rows.entry(key).or_default();
-        if record.event == Event::Start {
-            return runs.add_start();
+        let run_id = record.run.as_deref().unwrap_or_default();
+        let run = (self.run_ids.get_index_of(run_id))
+            .unwrap_or_else(|| self.run_ids.insert_full(run_id.into()).0);
+        let number = record.run.as_ref().and(record.attempt).unwrap_or(1);
+        let runs = Runs::of(record, &mut self.interners);
+        let (latest_number, latest) = match self.attempts.entry((key, run)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert((number, Box::new(runs)));
+                return;
+            }
+        };
+        // This tells how the suite was run, which a later attempt on its own does not change.
+        let shared_process = latest.shared_process || runs.shared_process;
+        match number.cmp(latest_number) {
+            Ordering::Greater => (*latest_number, **latest) = (number, runs),
+            Ordering::Equal => latest.merge(runs),
+            Ordering::Less => {}
         }
-        let setup = Setup {
-            runner: record.runner.as_deref().map(Into::into),
-            profile: record.profile.as_deref().map(Into::into),
-            threads_missing: record.threads_missing,
-        };
-        runs.add_end(record, self.setups.intern(setup), &mut self.frames);
+        latest.shared_process = shared_process;
+    }
+
+    fn rank(self, unreadable: usize) -> Ranking {
+        let rows = (self.attempts.into_iter()).map(|((key, _), (_, runs))| (key, runs));
+        let mut tests: Vec<Row> = rows.collect();
+        tests.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        tests.dedup_by(|(key, runs), (first_key, first)| {
+            let is_same_test = key == first_key;
+            if is_same_test {
+                first.merge(std::mem::take(runs));
+            }
+            is_same_test
+        });
+        tests.sort_by_cached_key(|(_, runs)| Reverse(runs.hunger_bytes()));
+        let processes = (tests.extract_if(.., |(key, _)| key.test.is_empty())).collect();
+        Ranking {
+            tests,
+            processes,
+            unreadable,
+        }
     }
 }

@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use hostalloc::__private::parse_size;
 use hostalloc_protocol::line::{self, Frame};
-use hostalloc_protocol::record::Outcome;
-use hostalloc_protocol::record::{Record, Series};
+use hostalloc_protocol::record::{Event, Outcome, Record, Series};
 use serde::{Deserialize, Serialize};
 
 use super::interner::Interner;
 use super::lines::{self, InternedStack, LineTotal};
+use super::peak::{self, Source};
 use super::words::shown;
 
 const MIB: u64 = 1 << 20;
@@ -72,11 +72,21 @@ impl Setup {
     }
 }
 
-/// What explains the peak of one run.
+/// The values that many tests have in common.
+#[derive(Default)]
+pub struct Interners {
+    setups: Interner<Setup>,
+    frames: Interner<Frame>,
+    reasons: Interner<String>,
+}
+
+/// What explains the figures of one run.
 #[derive(Debug)]
 pub struct Explanation {
     /// The largest first.
     pub stacks: Vec<InternedStack>,
+    /// What held the memory that it left behind.
+    pub kept_stacks: Vec<InternedStack>,
     /// The request whose refusal ended it.
     pub refused: Option<InternedStack>,
     pub heap_over_time: Series,
@@ -94,6 +104,12 @@ pub struct Runs {
     pub reason: Option<Box<str>>,
     /// Heap and pinned bytes together. `None` without the allocator.
     pub counted_bytes: Option<u64>,
+    /// What the sampler saw it have at once, the heap included.
+    pub sampled_bytes: Option<u64>,
+    /// What the sampler saw it leave behind.
+    pub kept_bytes: u64,
+    /// Why the runner has no peak for it.
+    pub unmeasured: Option<Rc<String>>,
     pub peak_heap_bytes: u64,
     pub peak_pinned_bytes: u64,
     pub allocations: u64,
@@ -109,6 +125,9 @@ pub struct Runs {
     /// What it declared.
     pub needs_bytes: Option<u64>,
     pub stopped: bool,
+    killed: bool,
+    /// Whether other tests ran in its process, in any attempt.
+    pub shared_process: bool,
     /// The size and start time of the run that `setup` and `explanation` are from.
     hungriest: Option<(u64, u64)>,
     pub setup: Rc<Setup>,
@@ -133,26 +152,34 @@ impl Runs {
         shown(reason.trim().lines().next().unwrap_or_default())
     }
 
-    /// It was refused or stopped, so its figures are lower bounds.
+    /// It was refused, stopped or killed, so its figures are lower bounds.
     pub fn is_cut_short(&self) -> bool {
-        self.stopped || self.wanted_bytes.is_some()
+        self.stopped || self.killed || self.wanted_bytes.is_some()
     }
 
-    pub fn peak_is_held(&self) -> bool {
-        self.counted_bytes.is_none() && self.held_bytes.is_some()
+    /// `None` if no run had figures. Counted bytes include a refused request.
+    fn peak(&self) -> Option<(u64, Source)> {
+        let counted = (self.counted_bytes).and(self.counted_bytes.max(self.wanted_bytes));
+        peak::choose(counted, self.sampled_bytes, self.held_bytes)
     }
 
-    /// Counted bytes, a refused request included, or else held ones. `None` if no run had figures.
     pub fn peak_bytes(&self) -> Option<u64> {
-        match self.counted_bytes {
-            Some(_) => self.counted_bytes.max(self.wanted_bytes),
-            None => self.held_bytes,
-        }
+        self.peak().map(|(bytes, _)| bytes)
+    }
+
+    pub fn peak_is(&self, wanted: Source) -> bool {
+        self.peak().is_some_and(|(_, source)| source == wanted)
     }
 
     /// What it is ranked by, so that a test whose memory lies outside the heap does not come last.
     pub fn hunger_bytes(&self) -> Option<u64> {
         self.peak_bytes().max(self.held_bytes)
+    }
+
+    /// The most that it really had, without a refused request.
+    pub fn taken_bytes(&self) -> u64 {
+        let sampled = self.sampled_bytes.filter(|_| self.peak_is(Source::Sampled));
+        (self.counted_bytes.max(sampled).max(self.held_bytes)).unwrap_or(0)
     }
 
     /// The most that it asked the allocator for, also in runs that were skipped for it.
@@ -164,6 +191,10 @@ impl Runs {
         (self.explanation.as_ref()).map_or(&[], |explanation| &explanation.stacks)
     }
 
+    pub fn kept_stacks(&self) -> &[InternedStack] {
+        (self.explanation.as_ref()).map_or(&[], |explanation| &explanation.kept_stacks)
+    }
+
     pub fn refused(&self) -> Option<&InternedStack> {
         self.explanation.as_ref()?.refused.as_ref()
     }
@@ -171,6 +202,11 @@ impl Runs {
     /// The lines behind its peak, a refused request included, the largest first.
     pub fn lines(&self) -> Vec<LineTotal> {
         lines::of(self.stacks().iter().chain(self.refused()))
+    }
+
+    /// The lines whose memory it left behind, the largest first.
+    pub fn kept_lines(&self) -> Vec<LineTotal> {
+        lines::of(self.kept_stacks())
     }
 
     /// A value for `needs`, as the attribute spells it. The kernel's figures count as well, since
@@ -187,65 +223,97 @@ impl Runs {
         })
     }
 
-    pub(super) fn add_start(&mut self) {
-        self.starts = self.starts.saturating_add(1);
-    }
-
-    pub(super) fn add_end(
-        &mut self,
-        record: Record<'_>,
-        setup: Rc<Setup>,
-        frames: &mut Interner<Frame>,
-    ) {
-        self.ends = self.ends.saturating_add(1);
+    /// What one record says.
+    pub(super) fn of(record: Record<'_>, interners: &mut Interners) -> Self {
+        let setup = interners.setups.intern(Setup {
+            runner: record.runner.as_deref().map(Into::into),
+            profile: record.profile.as_deref().map(Into::into),
+            threads_missing: record.threads_missing,
+        });
+        if record.event == Event::Start {
+            return Self {
+                starts: 1,
+                setup,
+                ..Self::default()
+            };
+        }
         let outcome = match record.outcome.unwrap_or_default() {
             Outcome::Passed => RowOutcome::Passed,
             Outcome::Failed => RowOutcome::Failed,
             Outcome::Skipped => RowOutcome::Skipped,
             Outcome::Unknown => RowOutcome::Unknown,
         };
-        if (outcome, record.reason.as_deref()) > (self.worst_end, self.reason.as_deref()) {
-            self.worst_end = outcome;
-            self.reason = record.reason.as_deref().map(Into::into);
-        }
         let (heap, pinned) = (record.peak_heap_bytes, record.peak_pinned_bytes);
         let counted =
             (heap.or(pinned)).map(|_| heap.unwrap_or(0).saturating_add(pinned.unwrap_or(0)));
-        let raise =
-            |highest: &mut u64, seen: Option<u64>| *highest = seen.unwrap_or(0).max(*highest);
-        raise(&mut self.waited_ms, record.waited_ms);
-        self.stopped |= record.stopped;
-        self.needs_bytes = self.needs_bytes.max(record.needs_bytes);
         // A `needs` that was denied is a claim, and says nothing of what the test would take.
         let is_claim = outcome == RowOutcome::Skipped || counted.unwrap_or(0) == 0;
         let wanted =
             (record.wanted_bytes).filter(|&bytes| !(is_claim && record.needs_bytes == Some(bytes)));
-        self.wanted_bytes = self.wanted_bytes.max(wanted);
-        if setup.is_unknown() && matches!(outcome, RowOutcome::Skipped | RowOutcome::Failed) {
-            let request = record.reason.as_deref().and_then(refused_request);
-            self.hinted_bytes = self.hinted_bytes.max(request.max(request.and(counted)));
-        }
+        let may_hint =
+            setup.is_unknown() && matches!(outcome, RowOutcome::Skipped | RowOutcome::Failed);
+        let request = (record.reason.as_deref().filter(|_| may_hint)).and_then(refused_request);
+        let unmeasured = record.unmeasured.as_deref();
+        let mut runs = Self {
+            worst_end: outcome,
+            reason: record.reason.as_deref().map(Into::into),
+            unmeasured: unmeasured.map(|reason| interners.reasons.intern(reason.into())),
+            waited_ms: record.waited_ms.unwrap_or(0),
+            wanted_bytes: wanted,
+            hinted_bytes: request.max(request.and(counted)),
+            needs_bytes: record.needs_bytes,
+            stopped: record.stopped,
+            killed: record.killed,
+            shared_process: record.shared_process,
+            ends: 1,
+            setup,
+            ..Self::default()
+        };
 
         // A test that crashed has only zeros to report, unless it was refused its first block.
         let crashed = outcome == RowOutcome::Failed && counted == Some(0) && wanted.is_none();
         let counted = counted.filter(|_| !crashed);
-        if outcome != RowOutcome::Skipped && counted.or(record.held_bytes).is_some() {
-            self.counted_bytes = self.counted_bytes.max(counted);
-            self.held_bytes = self.held_bytes.max(record.held_bytes);
-            self.resident_bytes =
-                (self.resident_bytes).max(record.resident_bytes.filter(|&bytes| bytes > 0));
-            raise(&mut self.peak_heap_bytes, heap);
-            raise(&mut self.peak_pinned_bytes, pinned);
-            raise(&mut self.allocations, record.allocations);
-            raise(&mut self.leaked_bytes, record.leaked_bytes);
+        let largest = counted.max(record.sampled_bytes).max(record.held_bytes);
+        if outcome != RowOutcome::Skipped && largest.is_some() {
+            runs.counted_bytes = counted;
+            runs.sampled_bytes = record.sampled_bytes;
+            runs.held_bytes = record.held_bytes;
+            runs.resident_bytes = record.resident_bytes.filter(|&bytes| bytes > 0);
+            runs.peak_heap_bytes = heap.unwrap_or(0);
+            runs.peak_pinned_bytes = pinned.unwrap_or(0);
+            runs.allocations = record.allocations.unwrap_or(0);
+            runs.leaked_bytes = record.leaked_bytes.unwrap_or(0);
         }
+        runs.kept_bytes = record.kept_bytes.unwrap_or(0);
+        let size = largest.max(wanted).unwrap_or(0);
+        runs.hungriest = Some((size, record.started_ms.unwrap_or(0)));
+        runs.explanation = explanation(record, &mut interners.frames);
+        runs
+    }
 
-        let size = counted.max(wanted).max(record.held_bytes);
-        let run = Some((size.unwrap_or(0), record.started_ms.unwrap_or(0)));
-        if (run, &setup) > (self.hungriest, &self.setup) {
-            (self.hungriest, self.setup) = (run, setup);
-            self.explanation = explanation(record, frames);
+    /// Takes in other runs of the same test.
+    pub(super) fn merge(&mut self, other: Self) {
+        self.starts = self.starts.saturating_add(other.starts);
+        self.ends = self.ends.saturating_add(other.ends);
+        if (other.worst_end, &other.reason) > (self.worst_end, &self.reason) {
+            (self.worst_end, self.reason) = (other.worst_end, other.reason);
         }
+        if (other.hungriest, &other.setup) > (self.hungriest, &self.setup) {
+            (self.hungriest, self.setup) = (other.hungriest, other.setup);
+            self.explanation = other.explanation;
+        }
+        macro_rules! keep_highest {
+            ($($field:ident)*) => {$(
+                if other.$field.gt(&self.$field) {
+                    self.$field = other.$field;
+                }
+            )*};
+        }
+        keep_highest!(
+            counted_bytes sampled_bytes kept_bytes unmeasured peak_heap_bytes peak_pinned_bytes
+            allocations leaked_bytes waited_ms resident_bytes held_bytes wanted_bytes hinted_bytes
+            needs_bytes stopped killed shared_process
+        );
     }
 }
 
@@ -260,6 +328,7 @@ fn explanation(record: Record<'_>, frames: &mut Interner<Frame>) -> Option<Box<E
     };
     let mut explanation = Explanation {
         stacks: record.stacks.into_iter().map(&mut share).collect(),
+        kept_stacks: record.kept_stacks.into_iter().map(&mut share).collect(),
         refused: record.refused.map(share),
         heap_over_time: record.heap_over_time,
         held_over_time: record.held_over_time,
@@ -271,8 +340,8 @@ fn explanation(record: Record<'_>, frames: &mut Interner<Frame>) -> Option<Box<E
     explanation.held_over_time.sort_by_key(|&(ms, _)| ms);
     let has_series =
         !(explanation.heap_over_time.is_empty() && explanation.held_over_time.is_empty());
-    (has_series || !explanation.stacks.is_empty() || explanation.refused.is_some())
-        .then(|| Box::new(explanation))
+    let has_stacks = !(explanation.stacks.is_empty() && explanation.kept_stacks.is_empty());
+    (has_series || has_stacks || explanation.refused.is_some()).then(|| Box::new(explanation))
 }
 
 /// The first release stored the size of a refused request only in the reason.

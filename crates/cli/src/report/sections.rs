@@ -1,21 +1,26 @@
 //! What a report for people says.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::gate::{Findings, Growth};
 use super::page::{Bar, Cell, Layout, Page, Section};
+use super::peak::{SMALL_BYTES, Source};
 use super::ranking::{Ranking, Row, RowKey};
 use super::runs::{RowOutcome, Runs};
 use super::words::{plural, shown, size};
 
 /// Lists other than the ranking end here.
 const MAX_LISTED: usize = 1000;
+/// For each test that kept memory.
+const MAX_KEPT_LINES: usize = 3;
 /// Less than this outside the heap is only what any process takes.
 const NOTABLE_OUTSIDE_BYTES: u64 = 8 << 20;
 
 pub fn page<'a>(ranking: &'a Ranking, findings: Option<&Findings<'a>>, top: usize) -> Page<'a> {
     let died = |(_, runs): &&Row| runs.outcome() == RowOutcome::Unfinished;
     let unfinished = ranking.tests.iter().chain(&ranking.processes).filter(died);
+    let gate_failure = findings.and_then(Findings::failure);
     let none = Findings::default();
     let findings = findings.unwrap_or(&none);
     let sections = [
@@ -23,12 +28,15 @@ pub fn page<'a>(ranking: &'a Ranking, findings: Option<&Findings<'a>>, top: usiz
         listed("Newly skipped", findings.new_skips.iter().copied()),
         listed("Unfinished: killed, crashed or still running", unfinished),
         ranked("Hungriest tests", &ranking.tests, top),
+        kept(&ranking.tests, top),
+        unmeasured(&ranking.tests),
         listed("Failed", ranking.tests_with(RowOutcome::Failed)),
         listed("Skipped", ranking.tests_with(RowOutcome::Skipped)),
         ranked("Whole processes", &ranking.processes, top),
         doubted(findings),
     ];
     Page {
+        gate_failure,
         summary: summary(ranking),
         sections: (sections.into_iter().filter(|part| !part.rows.is_empty())).collect(),
     }
@@ -51,19 +59,15 @@ fn summary(ranking: &Ranking) -> String {
         let unreadable = ranking.unreadable;
         summary += &format!(" Lines or files that could not be read: {unreadable}.");
     }
-    if ranking.tests.iter().any(|(_, runs)| runs.peak_is_held()) {
-        summary +=
-            " Where the allocator is not installed, a peak is what the test held and has no lines.";
-    }
     summary
 }
 
 fn ranked<'a>(title: &str, rows: &'a [Row], top: usize) -> Section<'a> {
     let measured =
-        (rows.iter().map(|row| (row, &row.1))).take_while(|(_, runs)| runs.peak_bytes().is_some());
+        (rows.iter().map(|row| (row, &*row.1))).take_while(|(_, runs)| runs.peak_bytes().is_some());
     // A refused request can be any size, and would dwarf every other bar.
-    let taken = |(_, runs): (_, &Runs)| runs.counted_bytes.max(runs.held_bytes);
-    let longest = measured.clone().filter_map(taken).max().unwrap_or(0).max(1);
+    let taken = measured.clone().map(|(_, runs)| runs.taken_bytes());
+    let longest = taken.max().unwrap_or(0).max(1);
     let unless_zero = |value: u64, show: fn(u64) -> String| match value {
         0 => Cell::Figure(String::new()),
         _ => Cell::Figure(show(value)),
@@ -95,12 +99,49 @@ fn ranked<'a>(title: &str, rows: &'a [Row], top: usize) -> Section<'a> {
     Section::new(title, measured, top, columns)
 }
 
+fn kept(tests: &[Row], top: usize) -> Section<'_> {
+    let mut keepers = Vec::from_iter(
+        tests
+            .iter()
+            .filter(|(_, runs)| runs.kept_bytes >= SMALL_BYTES),
+    );
+    keepers.sort_by_key(|(_, runs)| Reverse(runs.kept_bytes));
+    let lines = |runs: &Runs| {
+        let lines = runs.kept_lines().into_iter().take(MAX_KEPT_LINES);
+        let notable = lines.filter(|line| line.bytes >= runs.kept_bytes / 10);
+        Vec::from_iter(notable.map(|line| format!("{} at {line}", size(line.bytes)))).join("; ")
+    };
+    let columns: &[Layout<(&Row, &Runs)>] = &[
+        ("Binary", &|((key, _), _)| binary(key)),
+        ("Test", &|((key, _), _)| test(key)),
+        ("Kept", &|(_, runs)| {
+            Cell::Figure(format!("~{}", size(runs.kept_bytes)))
+        }),
+        ("Lines", &|(_, runs)| Cell::Text(lines(runs))),
+    ];
+    let rows = keepers.iter().map(|&row| (row, &*row.1));
+    Section::new("Tests that kept the most", rows, top, columns)
+}
+
+fn unmeasured(tests: &[Row]) -> Section<'_> {
+    let rows = tests.iter().filter_map(|row| {
+        let reason = row.1.unmeasured.as_ref()?;
+        row.1.peak_bytes().is_none().then(|| (row, shown(reason)))
+    });
+    with_reasons("Tests with no peak of their own", rows)
+}
+
 fn peak(runs: &Runs) -> String {
-    at_least(runs.is_cut_short(), size(runs.peak_bytes().unwrap_or(0)))
+    let bytes = runs.peak_bytes().unwrap_or(0);
+    match (runs.is_cut_short(), runs.peak_is(Source::Sampled)) {
+        (false, true) if bytes < SMALL_BYTES => "small".into(),
+        (false, true) => format!("~{}", size(bytes)),
+        (is_cut_short, _) => at_least(is_cut_short, size(bytes)),
+    }
 }
 
 fn held(runs: &Runs) -> String {
-    let held = (runs.counted_bytes.and(runs.held_bytes)).filter(|&bytes| bytes > 0);
+    let held = (runs.held_bytes).filter(|&bytes| bytes > 0 && !runs.peak_is(Source::Held));
     held.map_or_else(String::new, |bytes| at_least(runs.stopped, size(bytes)))
 }
 
@@ -113,28 +154,41 @@ fn at_least(is_lower_bound: bool, figure: String) -> String {
 }
 
 fn bar(runs: &Runs, longest: u64) -> Bar {
-    let counted = runs.counted_bytes.unwrap_or(0);
-    let held = counted.max(runs.held_bytes.unwrap_or(0));
-    let wanted = held.max(runs.wanted_bytes.unwrap_or(0)).min(longest);
+    let (counted, taken) = (runs.counted_bytes.unwrap_or(0), runs.taken_bytes());
+    let sampled = runs.sampled_bytes.filter(|_| runs.peak_is(Source::Sampled));
+    let sampled = sampled.unwrap_or(counted);
+    let wanted = taken.max(runs.wanted_bytes.unwrap_or(0)).min(longest);
     let pinned = runs.peak_pinned_bytes;
-    let parts = [counted - pinned, pinned, held - counted, wanted - held];
+    let parts = [
+        counted - pinned,
+        pinned,
+        sampled - counted,
+        taken - sampled,
+        wanted - taken,
+    ];
     Bar(parts.map(|bytes| bytes as f64 / longest as f64))
 }
 
-/// What the test held beyond its counted bytes, if that is worth a mention.
+/// What the test held beyond the memory that has lines, if that is worth a mention.
 pub fn outside_bytes(runs: &Runs) -> Option<u64> {
-    let outside = runs.held_bytes?.saturating_sub(runs.counted_bytes?);
+    let with_lines = runs.counted_bytes.max(runs.sampled_bytes)?;
+    let outside = runs.held_bytes?.saturating_sub(with_lines);
     (outside >= NOTABLE_OUTSIDE_BYTES).then_some(outside)
 }
 
+/// Where that memory is, as far as that is known.
+pub fn outside_words(runs: &Runs) -> &'static str {
+    match runs.sampled_bytes {
+        Some(_) => "outside the heap",
+        None => "outside the counted heap",
+    }
+}
+
 fn top_line(runs: &Runs) -> String {
-    match outside_bytes(runs) > runs.peak_bytes() {
-        true => "(outside the Rust heap)".into(),
-        false => runs
-            .lines()
-            .first()
-            .map(ToString::to_string)
-            .unwrap_or_default(),
+    let with_lines = runs.demand_bytes().max(runs.sampled_bytes);
+    match outside_bytes(runs) > with_lines {
+        true => format!("({})", outside_words(runs)),
+        false => (runs.lines().first().map(ToString::to_string)).unwrap_or_default(),
     }
 }
 

@@ -9,6 +9,9 @@ use super::page::{Cell, Column, Page, Section};
 const BAR_WIDTH: usize = 20;
 
 pub fn write(out: &mut dyn Write, page: &Page) -> io::Result<()> {
+    if let Some(failure) = &page.gate_failure {
+        writeln!(out, "{failure}")?;
+    }
     writeln!(out, "{}", page.summary)?;
     for section in &page.sections {
         writeln!(out, "\n{}", section.title)?;

@@ -40,7 +40,7 @@ impl Timelines {
             None => Vec::from_iter(
                 record
                     .held_bytes
-                    .or(record.peak_heap_bytes)
+                    .or(record.peak_heap_bytes.max(record.sampled_bytes))
                     .map(|peak| (0, peak)),
             ),
         };

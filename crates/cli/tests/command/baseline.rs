@@ -34,6 +34,8 @@ fn every_format_names_the_test_that_grew() {
     for format in ["table", "markdown", "html"] {
         let ran = scratch.report(&format!("r --baseline base.json --format {format}"));
         assert_eq!((ran.status, &*ran.stderr), (1, verdict));
+        let (top, _) = ran.stdout.split_once("2 tests: 2 passed").unwrap();
+        assert!(top.contains("The gate failed: 1 of 2 tests grew"), "{top}");
         assert!(
             ran.stdout.contains("Grown past the tolerance (1)") && ran.stdout.contains("+15.0 MiB")
         );
@@ -97,6 +99,32 @@ fn a_bad_baseline_or_tolerance_is_an_error_and_not_a_verdict() {
         assert!(
             ran.status == 2 && ran.stderr.contains(cause),
             "{arguments}: {ran:?}"
+        );
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_endless_baseline_is_refused_in_little_memory() {
+    let scratch = compared(&passed("t", 1), &passed("t", 1));
+    let entry = r#"{"package":"","binary":"","test":"t","outcome":"passed","peak_bytes":1},"#;
+    for (source, file, cause) in [
+        ("true", "/dev/zero", "has not ended"),
+        ("yes ' '", "/dev/stdin", "has not ended"),
+        (
+            &format!(r#"(echo '{{"version":1,"tests":['; yes '{entry}')"#),
+            "/dev/stdin",
+            "has not ended",
+        ),
+        ("truncate -s 1T huge; true", "huge", "larger than 256 MiB"),
+        ("mkfifo idle; true", "idle", "nothing writes"),
+    ] {
+        let script = format!(r#"ulimit -d 40000; {source} | "$0" report r --baseline {file}"#);
+        let mut shell = scratch.command("sh");
+        let ran = crate::support::run(shell.args(["-c", &script, env!("CARGO_BIN_EXE_hostalloc")]));
+        assert!(
+            ran.status == 2 && ran.stderr.contains(file) && ran.stderr.contains(cause),
+            "{source}: {ran:?}"
         );
     }
 }

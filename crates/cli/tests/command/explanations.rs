@@ -40,7 +40,7 @@ fn no_line_is_blamed_for_memory_outside_the_heap() {
     let figures = json!({"peak_heap_bytes": MIB, "held_bytes": 90 * MIB, "stacks": [stack(1, &[("open", 3)])]});
     let table = Scratch::with(measured("t", figures)).report("r").stdout;
     assert!(
-        table.contains("(outside the Rust heap)") && !table.contains("open"),
+        table.contains("(outside the counted heap)") && !table.contains("open"),
         "{table}"
     );
 }

@@ -101,12 +101,7 @@ fn other_figures_are_gated_only_on_request() {
         (
             "resident_bytes",
             "skips,resident",
-            "to 50.0 MiB resident\n  outside the Rust heap",
-        ),
-        (
-            "held_bytes",
-            "resident",
-            "to 50.0 MiB held\n  outside the Rust heap",
+            "to 50.0 MiB resident\n  outside the counted heap",
         ),
     ] {
         let [before, noisy, now] = [20, 21, 50].map(|mib| with(heap(1), field, mib * MIB));
@@ -119,24 +114,79 @@ fn other_figures_are_gated_only_on_request() {
 }
 
 #[test]
-fn without_the_allocator_held_bytes_are_the_peak() {
+fn memory_outside_the_heap_is_gated_by_default() {
     let held = |mib| json!({"held_bytes": mib * MIB});
     assert_says(judge(held(3), held(7), ""), 0, "0 of 2");
+    assert_says(judge(held(3), held(8), ""), 1, "to 8.0 MiB held");
+    let [before, now] = [20, 50].map(|mib| with(heap(1), "held_bytes", mib * MIB));
     assert_says(
-        judge(held(3), held(8), ""),
+        judge(before, now, ""),
         1,
-        "to 8.0 MiB held\n  with the hostalloc allocator",
+        "to 50.0 MiB held\n  outside the counted heap",
     );
-    assert_says(judge(heap(1), held(8), ""), 0, "no allocator in this run");
+    let [before, now] = [20, 50].map(|mib| with(heap(1), "sampled_bytes", mib * MIB));
+    assert_says(judge(before, now, ""), 1, "from 20.0 MiB to about 50.0 MiB");
 }
 
 #[test]
-fn a_brief_peak_that_the_baseline_missed_is_no_growth() {
-    let seen = |held, resident| json!({"held_bytes": held * MIB, "resident_bytes": resident * MIB});
-    assert_says(judge(seen(1, 12), seen(8, 12), ""), 0, "0 of 2");
-    assert_says(judge(seen(1, 12), seen(8, 19), ""), 1, "to 8.0 MiB held");
-    // More children of one size leave the resident size as it was.
-    assert_says(judge(seen(10, 12), seen(30, 12), ""), 1, "to 30.0 MiB held");
+fn a_large_resident_size_excuses_no_growth() {
+    let seen = |held| json!({"held_bytes": held * MIB, "resident_bytes": 200 * MIB});
+    assert_says(judge(seen(10), seen(150), ""), 1, "to 150.0 MiB held");
+}
+
+#[test]
+fn a_sampled_peak_may_grow_by_its_error_and_no_more() {
+    let sampled = |mib| json!({"sampled_bytes": mib * MIB});
+    for (before, now, status) in [
+        (0, 2, 0),
+        (0, 3, 1),
+        (3, 6, 1),
+        (100, 115, 0),
+        (100, 118, 1),
+    ] {
+        assert_says(
+            judge(sampled(before), sampled(now), ""),
+            status,
+            "of 2 tests",
+        );
+    }
+}
+
+#[test]
+fn each_test_that_is_not_compared_is_named_with_the_reason() {
+    let shared = json!({"sampled_bytes": 90 * MIB, "shared_process": true});
+    let pooled = json!({"unmeasured": "it used a shared pool"});
+    let isolated = json!({"held_bytes": MIB});
+    for (before, now, reason) in [
+        (&isolated, &shared, "as --isolate does"),
+        (&shared, &pooled, "it used a shared pool"),
+        (&pooled, &shared, "no complete run in the baseline"),
+        (&shared, &isolated, "this run was not sampled"),
+        (
+            &heap(1),
+            &shared,
+            "the baseline was not watched by the runner",
+        ),
+    ] {
+        let ran = judge(before.clone(), now.clone(), "");
+        assert!(ran.stderr.contains("0 of 1 tests"), "{ran:?}");
+        assert_says(ran, 0, &format!("{reason} (1 test: t)"));
+    }
+    let ran = judge_records(&measured("old", heap(1)), &measured("added", heap(50)), "");
+    assert!(
+        ran.stderr.contains("1 test of the baseline did not run"),
+        "{ran:?}"
+    );
+    assert_says(ran, 0, "new, with no entry in the baseline (1 test: added)");
+}
+
+#[test]
+fn one_new_command_passes_although_nothing_is_compared() {
+    let command = |name| measured(name, json!({"runner": "hostalloc run", "held_bytes": MIB}));
+    for (now, status) in [(command("a"), 0), (command("a") + &command("b"), 2)] {
+        let ran = compared(&command("old"), &now).report("r --baseline base.json");
+        assert_says(ran, status, "new, with no entry");
+    }
 }
 
 #[test]
@@ -190,7 +240,7 @@ fn one_growth_is_told_once_and_no_trivial_line_is_blamed() {
         let stacks = json!([stack(mib / 50, &[("main", 1)])]);
         json!({"peak_heap_bytes": mib * MIB, "held_bytes": held * MIB, "stacks": stacks})
     };
-    let ran = judge(test(50, 55), test(100, 120), "--gate resident");
+    let ran = judge(test(50, 55), test(100, 120), "");
     assert!(
         ran.stderr.ends_with("t: from 50.0 MiB to 100.0 MiB\n"),
         "{ran:?}"

@@ -4,9 +4,13 @@ mod bad_input;
 mod baseline;
 mod doctor;
 mod explanations;
+mod fixtures;
 mod formats;
 mod gate;
+mod identity;
 mod runners;
+mod sampled;
+mod saving;
 mod support;
 #[cfg(not(target_os = "linux"))]
 mod unwatched;

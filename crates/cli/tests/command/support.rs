@@ -147,3 +147,25 @@ pub fn column(report: &Value, field: &str) -> Value {
     let tests = report["tests"].as_array().unwrap();
     tests.iter().map(|test| test[field].clone()).collect()
 }
+
+/// The tests that grew, by the report of `before` and by the baseline saved from it, which must agree.
+#[track_caller]
+pub fn grown(before: &str, now: &str) -> Vec<String> {
+    let scratch = compared(before, now);
+    scratch.write("before.jsonl", before);
+    assert_eq!(
+        scratch
+            .report("before.jsonl --save-baseline saved.json")
+            .status,
+        0
+    );
+    let [reported, saved] = ["base.json", "saved.json"].map(|baseline| {
+        let ran = scratch.report(&format!("r --format json --baseline {baseline}"));
+        assert!(ran.status < 2, "{ran:?}");
+        let report: Value = serde_json::from_str(&ran.stdout).unwrap();
+        let tests = report["grown"].as_array().unwrap().iter();
+        Vec::from_iter(tests.map(|test| test["test"].as_str().unwrap().to_owned()))
+    });
+    assert_eq!(reported, saved);
+    saved
+}

@@ -11,15 +11,14 @@ use crate::report::ranking::Row;
 use crate::report::words::{plural, size};
 use crate::warn;
 
-/// Tests that get a line of their own on standard error.
+/// Standard error names this many tests for each finding. The JSON report has all.
 const MAX_TOLD: usize = 50;
-/// Tests that are named as examples of one doubt.
-const MAX_EXAMPLES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Figure {
     Counted,
+    Sampled,
     Held,
     Resident,
     Allocations,
@@ -31,6 +30,7 @@ impl Figure {
     pub fn noun(self) -> &'static str {
         match self {
             Self::Counted => "counted bytes",
+            Self::Sampled => "sampled bytes",
             Self::Held => "held bytes",
             Self::Resident => "resident size",
             Self::Allocations => "allocations",
@@ -75,11 +75,13 @@ impl fmt::Display for Growth<'_> {
         let (before, now) = (self.figure.show(self.before), self.figure.show(self.now));
         let bound = if self.is_lower_bound() {
             "at least "
+        } else if self.figure == Figure::Sampled {
+            "about "
         } else {
             ""
         };
         let unit = match self.figure {
-            Figure::Counted => "",
+            Figure::Counted | Figure::Sampled => "",
             Figure::Held => " held",
             Figure::Resident => " resident",
             Figure::Allocations => " allocations",
@@ -100,18 +102,15 @@ pub struct Findings<'a> {
     /// With `--gate skips`, the tests that are skipped and were not.
     pub new_skips: Vec<&'a Row>,
     /// Tests that were not compared, or not in full, by the reason. Printable.
-    doubts: BTreeMap<String, Vec<&'a Row>>,
-    unreadable: usize,
+    pub(super) doubts: BTreeMap<String, Vec<&'a Row>>,
+    /// Tests of the baseline that this run does not have.
+    pub(super) not_run: usize,
+    /// The run was one command's single test, and the baseline does not know it yet.
+    pub(super) is_one_new_test: bool,
+    pub(super) unreadable: usize,
 }
 
 impl<'a> Findings<'a> {
-    pub(super) fn new(unreadable: usize) -> Self {
-        Self {
-            unreadable,
-            ..Self::default()
-        }
-    }
-
     pub(super) fn doubt(&mut self, reason: impl Into<String>, row: &'a Row) {
         self.doubts.entry(reason.into()).or_default().push(row);
     }
@@ -126,18 +125,41 @@ impl<'a> Findings<'a> {
         (self.grown).sort_by_key(|growth| (is_count(growth), Reverse(growth.amount())));
     }
 
+    /// A check that could not have failed must not pass.
+    fn is_void(&self) -> bool {
+        self.compared == 0 && self.new_skips.is_empty() && !self.is_one_new_test
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.grown.is_empty() && self.new_skips.is_empty() && !self.is_void()
+    }
+
+    fn count(&self) -> String {
+        let (grown, compared) = (self.grown_tests, self.compared);
+        format!("{grown} of {compared} tests grew past the tolerance")
+    }
+
+    /// A sentence for the top of a report. It has none of the user's words.
+    pub fn failure(&self) -> Option<String> {
+        let cause = match self.new_skips.len() {
+            _ if self.has_passed() => return None,
+            _ if self.is_void() => "no test could be compared with the baseline".into(),
+            0 => self.count(),
+            skips => format!("{}, and {skips} newly skipped", self.count()),
+        };
+        Some(format!("The gate failed: {cause}."))
+    }
+
     /// Tells the findings on standard error, which a job's log shows even when the report goes to
     /// a file, and returns whether the gate passed.
     pub fn conclude(&self) -> Result<bool> {
         self.tell_doubts();
-        // A check that could not have failed must not pass.
         ensure!(
-            self.compared > 0 || !self.new_skips.is_empty(),
+            !self.is_void(),
             "nothing was compared: no test has a peak of the same kind here and in the baseline \
              (tests are matched by package, binary and name)"
         );
-        let (grown, compared) = (self.grown_tests, self.compared);
-        let count = format!("{grown} of {compared} tests grew past the tolerance");
+        let count = self.count();
         match self.grown.first() {
             Some(most) => warn(format_args!("{count}, most of all {most}")),
             None => warn(count),
@@ -146,16 +168,22 @@ impl<'a> Findings<'a> {
         tell_each(self.new_skips.iter(), |(key, runs)| {
             format!("newly skipped: {key}: {}", runs.short_reason())
         });
-        Ok(self.grown.is_empty() && self.new_skips.is_empty())
+        Ok(self.has_passed())
     }
 
     fn tell_doubts(&self) {
         for (reason, rows) in &self.doubts {
-            let examples = rows.iter().take(MAX_EXAMPLES);
+            let examples = rows.iter().take(MAX_TOLD);
             let mut names: Vec<_> = examples.map(|(key, _)| key.to_string()).collect();
-            names.extend((rows.len() > MAX_EXAMPLES).then(|| "...".into()));
+            names.extend((rows.len() > MAX_TOLD).then(|| "...".into()));
             let (tests, names) = (plural(rows.len(), "test"), names.join(", "));
             warn(format_args!("{reason} ({tests}: {names})"));
+        }
+        if self.not_run > 0 {
+            let tests = plural(self.not_run, "test");
+            warn(format_args!(
+                "not compared: {tests} of the baseline did not run"
+            ));
         }
         if self.unreadable > 0 {
             warn("not compared: whatever could not be read");

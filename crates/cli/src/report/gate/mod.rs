@@ -3,6 +3,9 @@
 mod baseline;
 mod compare;
 mod findings;
+mod fixtures;
+mod matching;
+mod save;
 mod tolerance;
 
 use std::path::{Path, PathBuf};
@@ -12,17 +15,22 @@ use clap::ValueEnum;
 use hostalloc_protocol::TestId;
 
 use super::Tolerances;
-use super::ranking::Ranking;
+use super::ranking::{Ranking, Row};
 use baseline::Baseline;
-use compare::Rules;
+use compare::{COMMAND_RUNNER, Comparison};
 pub use findings::{Figure, Findings, Growth};
+use fixtures::Fixtures;
 pub use tolerance::Tolerance;
 
 #[derive(clap::Args, Clone, Debug, Default)]
 pub struct GateArgs {
-    /// An earlier JSON report. Exit with 1 if a test has grown past the tolerance
+    /// A saved baseline, or an earlier JSON report. Exit with 1 if a test has grown past the tolerance
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
+
+    /// Write the figures of the tests that ran into this baseline, and keep its other entries
+    #[arg(long, value_name = "FILE")]
+    save_baseline: Option<PathBuf>,
 
     /// More to hold against the baseline: allocations, skips or resident, with commas between
     #[arg(
@@ -52,8 +60,12 @@ impl Check {
 }
 
 impl GateArgs {
-    /// `None` if neither `--baseline` nor the configuration file names a baseline.
+    /// `None` if neither `--baseline` nor the configuration file names a baseline. It also refuses
+    /// a file that `--save-baseline` could not renew, before any test has run.
     pub fn load(&self, configured_baseline: Option<&Path>) -> Result<Option<Gate>> {
+        self.save_baseline.as_deref().map(save::check).transpose()?;
+        // Whoever renews a baseline has accepted the growth, and may not have the file yet.
+        let configured_baseline = configured_baseline.filter(|_| self.save_baseline.is_none());
         let Some(path) = self.baseline.as_deref().or(configured_baseline) else {
             ensure!(
                 self.gate.is_empty() && self.tolerance.is_none(),
@@ -67,6 +79,19 @@ impl GateArgs {
             tolerance: self.tolerance,
         }))
     }
+
+    /// Obeys `--save-baseline`. `is_gone` is asked about each entry whose test did not run, with
+    /// its binary's kind, and says whether the suite no longer has that test.
+    pub fn save(
+        &self,
+        ranking: &Ranking,
+        is_gone: impl Fn(&TestId, Option<&str>) -> bool,
+    ) -> Result<()> {
+        match &self.save_baseline {
+            Some(path) => save::renew(path, &gated_rows(ranking), is_gone),
+            None => Ok(()),
+        }
+    }
 }
 
 pub struct Gate {
@@ -79,48 +104,56 @@ impl Gate {
     /// What each test took when the baseline was made.
     pub fn peaks(&self) -> impl Iterator<Item = (TestId, u64)> {
         self.baseline.iter().filter_map(|(key, earlier)| {
-            let bytes = earlier
-                .held_bytes
-                .or(earlier.peak_bytes.max(earlier.resident_bytes));
+            let bytes = (earlier.held).or(earlier.peak_bytes().max(earlier.resident));
             Some((key.id(), bytes?))
         })
     }
 
-    /// Judges what the runner has just run, held bytes included, and says what it found.
+    /// Judges what the runner has just run, and says what it found.
     pub fn judge_run(&self, ranking: &Ranking, tolerances: &Tolerances) -> Result<bool> {
-        self.compare(ranking, tolerances, true).conclude()
+        self.compare(ranking, tolerances).conclude()
     }
 
-    /// Compares peaks, and whatever `--gate` adds.
-    pub(super) fn compare_report<'a>(
+    pub(super) fn compare<'a>(
         &self,
         ranking: &'a Ranking,
         tolerances: &Tolerances,
     ) -> Findings<'a> {
-        self.compare(ranking, tolerances, self.checks.contains(&Check::Resident))
-    }
-
-    fn compare<'a>(
-        &self,
-        ranking: &'a Ranking,
-        tolerances: &Tolerances,
-        held: bool,
-    ) -> Findings<'a> {
-        let mut findings = Findings::new(ranking.unreadable);
-        // Only the runner's records of a whole binary stand for its tests.
-        let watched = (ranking.processes.iter()).filter(|(_, runs)| runs.held_bytes.is_some());
-        for row in ranking.tests.iter().chain(watched) {
+        let rows = gated_rows(ranking);
+        let matches = matching::pair(&self.baseline, &rows);
+        let fixtures = Fixtures::of_each_binary(&self.baseline, &matches);
+        let no_fixtures = Fixtures::default();
+        let is_new_command = |((_, runs), earlier): &matching::Match| {
+            earlier.is_none() && runs.setup.runner.as_deref() == Some(COMMAND_RUNNER)
+        };
+        let mut findings = Findings {
+            unreadable: ranking.unreadable,
+            not_run: matching::unmatched(&self.baseline, &matches)
+                .filter(|key| !key.test.is_empty())
+                .count(),
+            is_one_new_test: ranking.tests.len() <= 1
+                && matches.first().is_some_and(is_new_command),
+            ..Findings::default()
+        };
+        for &(row, earlier) in &matches {
             let tolerance = (tolerances.of_test)(&row.0.id())
                 .or(self.tolerance)
                 .or(tolerances.default);
-            let rules = Rules {
+            let comparison = Comparison {
                 tolerance: tolerance.unwrap_or(Tolerance::DEFAULT),
                 checks: &self.checks,
-                held,
+                fixtures: (earlier.and_then(|(key, _)| fixtures.get(&*key.binary)))
+                    .unwrap_or(&no_fixtures),
             };
-            rules.judge(self.baseline.get(&row.0), row, &mut findings);
+            comparison.judge(earlier.map(|(_, earlier)| earlier), row, &mut findings);
         }
         findings.sort();
         findings
     }
+}
+
+/// Of the records of whole processes, only the runner's stand for their tests.
+fn gated_rows(ranking: &Ranking) -> Vec<&Row> {
+    let watched = (ranking.processes.iter()).filter(|(_, runs)| runs.held_bytes.is_some());
+    ranking.tests.iter().chain(watched).collect()
 }

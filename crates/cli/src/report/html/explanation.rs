@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use super::chart::{Chart, Plot};
 use super::{key, segment, text};
 use crate::report::lines::{self, LineTotal};
+use crate::report::peak::Source;
 use crate::report::runs::{Explanation, Runs};
-use crate::report::sections::outside_bytes;
+use crate::report::sections::{outside_bytes, outside_words};
 use crate::report::words::size;
 
 const MAX_LINES: usize = 5;
@@ -16,8 +17,7 @@ const FAINTEST_LINE: u64 = 100;
 pub fn write(out: &mut dyn Write, runs: &Runs) -> io::Result<()> {
     write!(out, r#"<div class="explanation"><ol>"#)?;
     let whole = runs.hunger_bytes().unwrap_or(0);
-    let mut item = |part: &str, bytes: u64, words: &str| {
-        let label = if part == "refused" { part } else { "about" };
+    let mut item = |label: &str, part: &str, bytes: u64, words: &str| {
         let share = segment(part, (bytes as f64 / whole.max(1) as f64).min(1.0));
         write!(
             out,
@@ -26,22 +26,25 @@ pub fn write(out: &mut dyn Write, runs: &Runs) -> io::Result<()> {
         )
     };
     // A refused request can be any size, and must not hide what was there before it.
-    let faintest = runs.counted_bytes.max(runs.held_bytes).unwrap_or(0) / FAINTEST_LINE;
+    let faintest = runs.taken_bytes() / FAINTEST_LINE;
+    let part = if runs.peak_is(Source::Counted) {
+        "heap"
+    } else {
+        "sampled"
+    };
     let held_lines = lines::of(runs.stacks()).into_iter().take(MAX_LINES);
     for line in held_lines.filter(|line| line.bytes >= faintest) {
-        item("heap", line.bytes, &with_caller(&line))?;
+        item("about", part, line.bytes, &with_caller(&line))?;
     }
     for line in lines::of(runs.refused()) {
-        item("refused", line.bytes, &with_caller(&line))?;
+        item("refused", "refused", line.bytes, &with_caller(&line))?;
     }
     if let Some(bytes) = outside_bytes(runs) {
-        item("held", bytes, "outside the Rust heap")?;
+        item("about", "held", bytes, outside_words(runs))?;
     }
-    if runs.peak_is_held() {
-        write!(
-            out,
-            "<p>Install the hostalloc allocator to see which lines hold this.</p>"
-        )?;
+    let kept_lines = runs.kept_lines().into_iter().take(MAX_LINES);
+    for line in kept_lines.filter(|line| line.bytes >= faintest) {
+        item("kept", "sampled", line.bytes, &with_caller(&line))?;
     }
     write!(out, "</ol>")?;
     if let Some(chart) = runs.explanation.as_deref().and_then(chart) {

@@ -32,7 +32,15 @@ const TEXT_WIDTHS: (usize, usize) = (16, 60);
 const BAR_WIDTH: usize = 22;
 
 pub fn write(out: &mut dyn Write, page: &Page, runs: &[Timeline]) -> io::Result<()> {
-    writeln!(out, "{HEAD}\n<p>{}</p>", encode_text(&page.summary))?;
+    writeln!(out, "{HEAD}")?;
+    if let Some(failure) = &page.gate_failure {
+        writeln!(
+            out,
+            r#"<p class="failed"><b>{}</b></p>"#,
+            encode_text(failure)
+        )?;
+    }
+    writeln!(out, "<p>{}</p>", encode_text(&page.summary))?;
     for (index, run) in runs.iter().enumerate() {
         let title = if index == 0 {
             "The whole run"
