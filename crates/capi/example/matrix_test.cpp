@@ -13,9 +13,9 @@ HOSTALLOC_TEST(Matrix, Small) {
     EXPECT_EQ(std::accumulate(matrix.begin(), matrix.end(), 0.0f), 65536.0f);
 }
 
-// 64 TiB: skipped, with the reason.
+// 16 TiB: skipped, with the reason.
 HOSTALLOC_TEST(Matrix, Oversized) {
-    const std::size_t order = 1 << 22;
+    const std::size_t order = 1 << 21;
     const std::vector<float> matrix(order * order);
     EXPECT_EQ(matrix.back(), 0.0f);
 }

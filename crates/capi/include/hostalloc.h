@@ -132,9 +132,10 @@ size_t hostalloc_system_free_bytes(void);
  * or its end. */
 const char *hostalloc_last_refusal(void);
 
-/* Whether that failure should skip the test and not fail it: the limit or the machine is too
- * small, the test has not gone past its hostalloc_test_needs, and HOSTALLOC_ON_SKIP is not
- * `fail`. */
+/* Whether that failure should skip the test and not fail it, because the limit or the machine is too
+ * small. It is no skip if the request is over 32 TiB, if the test has gone past its
+ * hostalloc_test_needs, if it would fit but for what earlier tests left allocated, or if
+ * HOSTALLOC_ON_SKIP is `fail`. */
 bool hostalloc_last_refusal_is_skip(void);
 
 /* For adapters to a harness that skips without asking: says that the running test is being skipped.
@@ -164,6 +165,12 @@ bool hostalloc_test_needs(size_t bytes);
 
 /* Starts the test `name`, whose record covers every thread. A test still running is ended. */
 void hostalloc_test_begin(const char *name);
+
+/* For adapters to a harness, before hostalloc_test_end: why the running test must fail although its
+ * harness would pass or skip it, or null. It may have misused a block, or be skipped after a refusal
+ * that came from a wrong length or from earlier tests' leaks. The text is good until the next call
+ * of this or of hostalloc_test_end. */
+const char *hostalloc_test_failure(bool is_skipped);
 
 /* Ends the test's record and gives its share back. `reason` may be null. */
 void hostalloc_test_end(hostalloc_outcome outcome, const char *reason);

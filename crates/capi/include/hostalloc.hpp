@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <new>
 #include <vector>
 
@@ -32,10 +33,16 @@ private:
 };
 
 // Passes on the result of a hostalloc_* call, or throws its refusal if that is null or false.
+// Built without exceptions, it prints the refusal and aborts, as the standard containers would.
 template <class Result>
 Result or_throw(Result result) {
-    if (!result) throw refusal();
-    return result;
+    if (result) return result;
+#ifdef __cpp_exceptions
+    throw refusal();
+#else
+    std::fprintf(stderr, "hostalloc: aborting, as exceptions are off: %s\n", hostalloc_last_refusal());
+    std::abort();
+#endif
 }
 
 namespace detail {

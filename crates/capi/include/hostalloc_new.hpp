@@ -14,14 +14,20 @@ namespace hostalloc::detail {
 
 // As the standard asks: the program's new-handler may make room, for as long as there is one.
 template <class Allocate>
-[[gnu::cold, gnu::noinline]] void* retry_or_throw(Allocate allocate) {
+[[gnu::cold, gnu::noinline]] void* retry(Allocate allocate) {
     while (const std::new_handler make_room = std::get_new_handler()) {
         make_room();
         if (void* const block = allocate()) return block;
     }
-    throw refusal();
+    return nullptr;
 }
 
+template <class Allocate>
+[[gnu::cold, gnu::noinline]] void* retry_or_throw(Allocate allocate) {
+    return or_throw(retry(allocate));
+}
+
+#ifdef __cpp_exceptions
 template <class... Arguments>
 void* new_or_null(Arguments... arguments) noexcept {
     try {
@@ -30,6 +36,15 @@ void* new_or_null(Arguments... arguments) noexcept {
         return nullptr;
     }
 }
+#else
+inline void* new_or_null(std::size_t size, std::align_val_t alignment = std::align_val_t{1}) noexcept {
+    const auto allocate = [size, alignment] {
+        return hostalloc_aligned_alloc(static_cast<std::size_t>(alignment), size);
+    };
+    void* const block = allocate();
+    return block ? block : retry(allocate);
+}
+#endif
 
 }  // namespace hostalloc::detail
 

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::ffi::{c_char, c_int};
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hostalloc::__private::{Text, foreign, say, uncancelled};
-use hostalloc::{Refusal, RefusalKind};
+use hostalloc::Refusal;
 
+use crate::shortage::{self, Objection};
 use crate::skips;
 
 /// With the terminating zero. `hostalloc::refusal` in hostalloc.hpp has room for as much.
@@ -26,12 +26,6 @@ thread_local! {
         RefCell::new(LastRefusal { reason: Text::new(), is_skip: false })
     };
 }
-
-/// The bytes in use up to which the running test is within its needs. Zero if it has stated none.
-pub static NEEDS_CEILING: AtomicUsize = AtomicUsize::new(0);
-
-/// The bytes in use plus the request, at the running test's last refusal for want of memory.
-pub static WANTED: AtomicUsize = AtomicUsize::new(0);
 
 /// What a failed call says about the test that made it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,18 +78,13 @@ pub fn remember(fault: Fault, reason: &dyn Display) {
 
 /// [`remember`], for a refusal that needs no line or has had one.
 pub fn remember_refusal(refusal: &Refusal) {
-    if !matches!(refusal.kind(), RefusalKind::Limit | RefusalKind::Headroom) {
-        return remember(Fault::Other, refusal);
-    }
-    let wanted = refusal
-        .bytes_in_use()
-        .saturating_add(refusal.requested_bytes());
-    WANTED.store(wanted, Relaxed);
-    if (1..wanted).contains(&NEEDS_CEILING.load(Relaxed)) {
-        let reason = format_args!("{refusal}; that is more than the test said it needs");
-        remember(Fault::Other, &reason);
-    } else {
-        remember(Fault::DoesNotFit, refusal);
+    let Some(objection) = shortage::judge(refusal) else {
+        return remember(Fault::DoesNotFit, refusal);
+    };
+    let reason = format_args!("{refusal}{objection}");
+    remember(Fault::Other, &reason);
+    if matches!(objection, Objection::WrongLength | Objection::Leaks(_)) {
+        skips::rule_out(&reason);
     }
 }
 

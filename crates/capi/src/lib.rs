@@ -6,6 +6,7 @@ mod boundary;
 mod counting;
 mod heap;
 mod pinned;
+mod shortage;
 mod skips;
 mod startup;
 mod testing;

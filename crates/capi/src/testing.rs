@@ -1,23 +1,29 @@
 //! The running test: its share of the budget, and its records.
 
-use std::ffi::{CStr, c_char, c_int};
-use std::mem;
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+use std::{mem, ptr};
 
 use hostalloc::__private::budget::{self, Share};
 use hostalloc::__private::foreign::{self, ProcessScope};
 use hostalloc::__private::records::{self, End, Outcome};
-use hostalloc::__private::settings;
+use hostalloc::__private::{process_figures, settings};
 
-use crate::boundary::{Fault, NEEDS_CEILING, WANTED, fail, guard_blocking};
+use crate::boundary::{Fault, fail, guard_blocking};
+use crate::shortage::{LEAKED_BEFORE, NEEDS_CEILING, WANTED};
 use crate::skips;
 use crate::startup::is_death_test;
 
 struct Test {
     name: String,
     needs: Option<usize>,
+    /// What the process had in use when it began, none of which is the test's.
+    bytes_before: usize,
+    misuses_before: u64,
+    /// The last answer of `hostalloc_test_failure`.
+    failure: Option<CString>,
     /// Only while records are wanted.
     recording: Option<Recording>,
 }
@@ -25,8 +31,6 @@ struct Test {
 struct Recording {
     record: records::Open,
     scope: ProcessScope,
-    /// What the process had in use, none of which is the test's.
-    bytes_before: usize,
 }
 
 impl Recording {
@@ -34,16 +38,15 @@ impl Recording {
         settings::get().report.path()?;
         WANTED.store(0, Relaxed);
         Some(Self {
-            bytes_before: foreign::bytes_in_use(),
             scope: ProcessScope::enter(name)?,
             record: records::start(records::in_this_binary("", name)),
         })
     }
 
     /// Adds the figures and the lines to `end`, and writes it.
-    fn end(self, end: End) {
+    fn end(self, end: End, bytes_before: usize) {
         let figures = self.scope.figures();
-        let wanted = WANTED.load(Relaxed).saturating_sub(self.bytes_before);
+        let wanted = WANTED.load(Relaxed).saturating_sub(bytes_before);
         let end = End {
             peak_heap_bytes: figures.peak_heap,
             peak_pinned_bytes: figures.peak_pinned,
@@ -64,6 +67,10 @@ struct Program {
     share: Option<(Share, usize)>,
     /// Since the last test ended.
     waited: Duration,
+    /// What was in use when the first test began.
+    first_bytes: Option<usize>,
+    /// What the tests have added to that. A suite's set-up runs between them, and is not counted.
+    leaked_bytes: usize,
 }
 
 impl Program {
@@ -105,20 +112,21 @@ impl Program {
             outcome = Outcome::Failed;
         }
         let waited = mem::take(&mut self.waited);
-        if let Some(Test {
-            recording: Some(recording),
-            needs,
-            ..
-        }) = self.test.take()
-        {
-            recording.end(End {
+        if let Some(test) = self.test.take() {
+            let after = self.leaked_bytes.saturating_add(foreign::bytes_in_use());
+            self.leaked_bytes = after.saturating_sub(test.bytes_before);
+            let end = End {
                 outcome,
                 reason,
                 waited,
-                needs_bytes: needs,
+                needs_bytes: test.needs,
                 ..End::default()
-            });
+            };
+            if let Some(recording) = test.recording {
+                recording.end(end, test.bytes_before);
+            }
         }
+        LEAKED_BEFORE.store(0, Relaxed);
         if self.held() > self.needs {
             self.share = None;
         }
@@ -132,6 +140,8 @@ fn program() -> MutexGuard<'static, Program> {
         needs: 0,
         share: None,
         waited: Duration::ZERO,
+        first_bytes: None,
+        leaked_bytes: 0,
     });
     PROGRAM.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -162,7 +172,15 @@ unsafe extern "C" fn hostalloc_test_begin(name: *const c_char) {
         let needs = program.needs;
         program.hold(needs);
         skips::begin_test();
+        let bytes_before = foreign::bytes_in_use();
+        // A suite's tear-down may have freed what its tests left.
+        let added = bytes_before.saturating_sub(*program.first_bytes.get_or_insert(bytes_before));
+        program.leaked_bytes = program.leaked_bytes.min(added);
+        LEAKED_BEFORE.store(program.leaked_bytes, Relaxed);
         program.test = Some(Test {
+            bytes_before,
+            misuses_before: process_figures().misuses,
+            failure: None,
             recording: Recording::start(&name),
             name,
             needs: None,
@@ -187,6 +205,27 @@ extern "C" fn hostalloc_test_needs(bytes: usize) -> bool {
             NEEDS_CEILING.fetch_max(foreign::bytes_in_use().saturating_add(bytes), Relaxed);
         }
         true
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hostalloc_test_failure(is_skipped: bool) -> *const c_char {
+    guard_blocking(ptr::null(), || {
+        let mut program = program();
+        let Some(test) = &mut program.test else {
+            return ptr::null();
+        };
+        let reason = match process_figures().misuses - test.misuses_before {
+            0 if is_skipped => skips::objection().as_bytes().to_vec(),
+            0 => Vec::new(),
+            misuses => {
+                format!("it misused {misuses} block(s): see the `hostalloc: misuse` lines").into()
+            }
+        };
+        test.failure = CString::new(reason)
+            .ok()
+            .filter(|reason| !reason.is_empty());
+        test.failure.as_deref().map_or(ptr::null(), CStr::as_ptr)
     })
 }
 

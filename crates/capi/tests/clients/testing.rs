@@ -18,6 +18,11 @@ static OUTCOMES: Program = Program::new(
     "tests/clients/programs/outcomes.cpp -lhostalloc_c -lgtest_main -lgtest",
 );
 
+static NO_EXCEPTIONS: Program = Program::new(
+    "no_exceptions",
+    "-fno-exceptions tests/clients/programs/no_exceptions.cpp dropin/host_alloc.cpp -lhostalloc_c -lgtest_main -lgtest",
+);
+
 /// The end record of each test in `folder`. Each start must have one.
 pub fn end_records(folder: &Path) -> BTreeMap<String, Value> {
     let mut records: Vec<Value> = Vec::new();
@@ -127,7 +132,7 @@ fn run_outcomes(on_skip: &str) -> Option<BTreeMap<String, Value>> {
     let printed = exits_with(1, &mut in_folder(program, folder.path()));
     let mut tests = end_records(&folder.path().join("records"));
     tests.remove("").expect("a record of the process");
-    assert_eq!(tests.len(), 10);
+    assert_eq!(tests.len(), 18);
     for (name, end) in &tests {
         let is_shown_skipped = printed.stdout.contains(&format!("[  SKIPPED ] {name}"));
         assert_eq!(is_shown_skipped, end["outcome"] == "skipped", "{end}");
@@ -153,6 +158,22 @@ fn googletest_cases_get_outcomes_and_figures() {
     assert!(reason.contains("refused 9.0 MiB"), "{reason}");
     let reason = tests["Failed.Overflow"]["reason"].as_str().unwrap();
     assert!(reason.starts_with("refused"), "{reason}");
+    for (name, words) in [
+        ("Failed.WrongLength", "the length is wrong"),
+        ("Failed.DoubleFree", "misused 1 block"),
+        ("FailedAfterALeak.WouldFit", "but for 5.0 MiB"),
+        (
+            "FailedAfterALeak.ByAHarnessThatDoesNotAsk",
+            "but for 5.0 MiB",
+        ),
+        ("SkippedSuite.DoesNotRun", "9.0 MiB"),
+    ] {
+        assert!(
+            tests[name]["reason"].to_string().contains(words),
+            "{}",
+            tests[name]
+        );
+    }
     assert_eq!(tests["Skipped.OverTheLimit"]["wanted_bytes"], 9 << 20);
     assert_eq!(tests["Skipped.NeedsTooMuch"]["needs_bytes"], 9 << 20);
     assert_eq!(tests["Skipped.NeedsTooMuch"]["wanted_bytes"], Value::Null);
@@ -174,4 +195,19 @@ fn skips_can_be_made_failures() {
                 .contains("HOSTALLOC_ON_SKIP")
         );
     }
+}
+
+#[test]
+fn the_headers_work_without_exceptions() {
+    or_skip!(need_googletest());
+    let folder = tempfile::tempdir().unwrap();
+    let program = command(
+        or_skip!(NO_EXCEPTIONS.path()),
+        &[("HOSTALLOC_LIMIT", "8MiB")],
+    );
+    let printed = succeeds(&mut in_folder(program, folder.path())).stdout;
+    assert!(
+        printed.contains("PASSED  ] 2 tests") && printed.contains("SKIPPED ] 1 test"),
+        "{printed}"
+    );
 }

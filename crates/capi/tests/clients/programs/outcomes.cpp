@@ -55,3 +55,48 @@ HOSTALLOC_TEST(Failed, BeforeARefusal) {
     ADD_FAILURE();
     const hostalloc::vector<char> heap(9 * MiB);
 }
+
+HOSTALLOC_TEST(Failed, WrongLength) {
+    const hostalloc::vector<char> heap(std::size_t{1} << 50);
+}
+
+TEST(Failed, DoubleFree) {
+    void* const buffer = hostalloc_pinned_alloc(64);
+    hostalloc_pinned_free(buffer);
+    hostalloc_pinned_free(buffer);
+}
+
+struct SkippedSuite : testing::Test {
+    static void SetUpTestSuite() { HOSTALLOC_NEEDS(9 * MiB); }
+};
+
+TEST_F(SkippedSuite, DoesNotRun) {
+    ADD_FAILURE();
+}
+
+// Its own fixture is no leak.
+struct SkippedBesideItsFixture : testing::Test {
+    static inline void* fixture;
+    static void SetUpTestSuite() { fixture = hostalloc_malloc(5 * MiB); }
+    static void TearDownTestSuite() { hostalloc_free(fixture); }
+};
+
+TEST_F(SkippedBesideItsFixture, OverTheLimit) {
+    HOSTALLOC_SKIP_IF_REFUSED(hostalloc::vector<char>(5 * MiB));
+}
+
+TEST(PassedButLeaks, Much) {
+    EXPECT_TRUE(hostalloc_malloc(5 * MiB));
+}
+
+HOSTALLOC_TEST(FailedAfterALeak, WouldFit) {
+    const hostalloc::vector<char> heap(5 * MiB);
+}
+
+TEST(FailedAfterALeak, ByAHarnessThatDoesNotAsk) {
+    if (!hostalloc_check(5 * MiB)) GTEST_SKIP();
+}
+
+HOSTALLOC_TEST(SkippedAfterALeak, WouldNeverFit) {
+    const hostalloc::vector<char> heap(9 * MiB);
+}
