@@ -23,7 +23,9 @@ SHARED_LIMIT = "8MiB"
 CLAIMS = {'größe "holds"': 6 << 20, "waits": 5 << 20}
 TESTS_FAILED = 101
 # Advice that a report works out. It is not what a test did.
-ADVICE = "suggested_needs"
+ADVICE = ("suggested_needs", "causes")
+# What tells one entry of a list from another.
+NAMES = ("package", "binary", "test", "event", "version", "outcome", "place", "name")
 
 
 def write(folder: Path) -> None:
@@ -81,22 +83,28 @@ def locks_of(pid: int) -> list[list[Any]]:
 
 
 def require_within(old: Any, new: Any, where: str, *, same_values: bool = True) -> None:
-    """`new` may have more fields than `old`, and its entries may be in another order."""
+    """`new` may have more fields than `old`, and its named entries may be in another order."""
     if isinstance(old, dict) and isinstance(new, dict):
         for field, value in old.items():
             if field not in new:
                 raise Broken(f"{where} has lost `{field}`")
-            if field != ADVICE:
+            if field not in ADVICE:
                 require_within(value, new[field], f"{where}.{field}", same_values=same_values)
     elif isinstance(old, list) and isinstance(new, list):
-        require_within(by_name(old), by_name(new), where, same_values=same_values)
+        if all(isinstance(entry, dict) and entry.keys() & NAMES for entry in old + new):
+            require_within(by_name(old), by_name(new), where, same_values=same_values)
+        elif same_values and len(old) != len(new):
+            raise Broken(f"{where} had {len(old)} entries and has {len(new)}")
+        else:
+            # Stacks and series differ from run to run, so without the values one entry shows the form.
+            require_within(dict(enumerate(old if same_values else old[:1])), dict(enumerate(new)), where,
+                           same_values=same_values)
     elif type(old) is not type(new) or (same_values and old != new):
         raise Broken(f"{where} was {old!r} and is {new!r}")
 
 
 def by_name(entries: list[dict[str, Any]]) -> dict[str, Any]:
-    fields = ("package", "binary", "test", "event", "version", "outcome", "place", "name")
-    return {" ".join(str(entry[field]) for field in fields if field in entry): entry for entry in entries}
+    return {" ".join(str(entry[field]) for field in NAMES if field in entry): entry for entry in entries}
 
 
 def lines_of(*files: Path) -> list[Any]:
