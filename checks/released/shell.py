@@ -3,14 +3,13 @@
 import os
 import subprocess
 from pathlib import Path
-from typing import Optional, Union
 
 
 class Broken(Exception):
     """A promise that no longer holds."""
 
 
-def call(*command: object, cwd: Union[Path, str, None] = None, status: int = 0, seconds: Optional[int] = 300,
+def call(*command: object, cwd: Path | str | None = None, status: int = 0, seconds: int | None = 300,
          **variables: object) -> str:
     """The standard output of a command that must end with `status`."""
     words = [str(word) for word in command]

@@ -41,7 +41,8 @@ def write(folder: Path) -> None:
 
 def write_records(records: Path) -> None:
     with tempfile.TemporaryDirectory() as budget:
-        variables = {"HOSTALLOC_REPORT": records, "HOSTALLOC_SHARED_DIR": budget, "HOSTALLOC_SHARED_LIMIT": "1GiB"}
+        variables: dict[str, Any] = {"HOSTALLOC_REPORT": records, "HOSTALLOC_SHARED_DIR": budget,
+                                     "HOSTALLOC_SHARED_LIMIT": "1GiB"}
         call("suite", "--test-threads=1", status=TESTS_FAILED, **variables)
         call("suite", "--ignored", "is_killed", status=-signal.SIGKILL, **variables)
         call("gtest", **variables, HOSTALLOC_LIMIT="64MiB")
@@ -67,6 +68,7 @@ def queue(records: Path) -> Iterator[tuple[Path, list[list[Any]]]]:
             claimant = processes.enter_context(subprocess.Popen(
                 ["client", name, str(size)], env=os.environ | variables,
                 stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
+            assert claimant.stdout
             claimant.stdout.readline()  # It says that it holds its share, or waits for it.
             claimants.append(claimant)
         try:
@@ -145,7 +147,8 @@ def locked_by_a_stranger(path: str, locks: list[tuple[str, int, int]]) -> Iterat
 def claims_in_the_lock_file_are_seen(folder: Path) -> None:
     locks = json.loads((folder / "locks.json").read_text())
     with tempfile.TemporaryDirectory() as budget, locked_by_a_stranger(shutil.copy(folder / LOCK_FILE, budget), locks):
-        variables = {"HOSTALLOC_SHARED_DIR": budget, "HOSTALLOC_SHARED_LIMIT": SHARED_LIMIT, "HOSTALLOC_WAIT": 0}
+        variables: dict[str, Any] = {"HOSTALLOC_SHARED_DIR": budget, "HOSTALLOC_SHARED_LIMIT": SHARED_LIMIT,
+                                     "HOSTALLOC_WAIT": 0}
         shown = call("hostalloc", "doctor", **variables)
         for label in lines_of(folder / LOCK_FILE):
             claim = rf"{re.escape(label['name'])} \(pid {label['pid']}\).* {CLAIMS[label['name']] >> 20}\.0 MiB"

@@ -15,6 +15,8 @@ RUNS = [("--lib small", 0), ("--lib medium", 0), ("--lib large::", 0), ("--lib n
         ("--test counted refused", TESTS_FAILED)]
 GROWN = [("--lib medium", 0), ("--test counted plain", 0)]
 COLLISION = [("--lib crowd --budget 100M -- --ignored --test-threads 2", 0)]
+# A test this brief may end before anything has looked at it twice.
+BRIEF_MS = 100
 
 
 def run(release: Path, runs: list[tuple[str, int]], records: Path, **variables: object) -> bytes:
@@ -49,6 +51,9 @@ def the_report_serves_as_a_baseline(folder: Path) -> None:
     old = json.loads((folder / "comparison.json").read_text())
     for entry in old["not_compared"]:
         del entry["reason"]  # Its wording is no promise.
+    for entry in old["grown"]:
+        if "figure" in entry:
+            del entry["causes"]  # With no line to name, it held only advice, and could be left out.
     require_within(old, json.loads(comparison(folder)), "comparison")
 
 
@@ -56,6 +61,10 @@ def todays_records_suit_its_readers(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as records:
         run(folder.parent, RUNS, Path(records))
         old, new = lines_of(*folder.glob("records/*.jsonl")), lines_of(*Path(records).glob("*.jsonl"))
+        for record in old:
+            if record.get("duration_ms", 0) < BRIEF_MS:
+                record.pop("held_over_time", None)
+                record.pop("heap_over_time", None)
         require_within(old, new, "records", same_values=False)
 
 
