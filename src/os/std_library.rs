@@ -22,14 +22,7 @@ mod system {
     /// Whether std is a shared library, as under `-C prefer-dynamic`. What it allocates and frees
     /// there does not go through the global allocator.
     pub fn is_shared() -> bool {
-        let file_of = |function: *const c_void| {
-            // SAFETY: zeros are a valid `Dl_info`, and `dladdr` writes only to that.
-            unsafe {
-                let mut info: libc::Dl_info = std::mem::zeroed();
-                libc::dladdr(function, &mut info);
-                info.dli_fbase
-            }
-        };
+        let file_of = |function| crate::os::thread::object_at(function).dli_fbase;
         file_of(std::process::id as _) != file_of(is_shared as _)
     }
 

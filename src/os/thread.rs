@@ -28,6 +28,8 @@ impl ExitHook {
             // SAFETY: only `arm` stores a value, and that lasts for good.
             unsafe { ((*armed.cast::<ExitHook>()).hook)() }
         }
+        #[cfg(target_os = "linux")]
+        keep_this_library_loaded();
         let mut key = 0;
         // SAFETY: `key` is writable.
         (unsafe { libc::pthread_key_create(&mut key, Some(call)) } == 0)
@@ -59,6 +61,49 @@ impl ExitHook {
         // SAFETY: likewise.
         return unsafe { windows::FlsSetValue(self.key, armed) != 0 };
     }
+}
+
+/// If this code is in a shared library, makes `dlclose` leave it mapped: a thread that ends later
+/// still calls its hook.
+#[cfg(target_os = "linux")]
+fn keep_this_library_loaded() {
+    let own = object_at(keep_this_library_loaded as _);
+    // SAFETY: `getauxval` has no preconditions.
+    let program = object_at(unsafe { libc::getauxval(libc::AT_PHDR) } as _);
+    if own.dli_fbase != program.dli_fbase && !own.dli_fname.is_null() {
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+        // SAFETY: the name is the loader's own C string, and nothing new is loaded.
+        unsafe { libc::dlopen(own.dli_fname, flags) };
+    }
+}
+
+/// The program or shared library that holds `address`. All zeros if none is known.
+#[cfg(target_os = "linux")]
+pub(super) fn object_at(address: *const c_void) -> libc::Dl_info {
+    // SAFETY: zeros are a valid `Dl_info`, and `dladdr` writes only to that.
+    unsafe {
+        let mut info = std::mem::zeroed();
+        libc::dladdr(address, &mut info);
+        info
+    }
+}
+
+/// Whether the main thread has ended, and so has every other but the caller. Only Linux tells.
+///
+/// It opens no file, since a test may be counting its descriptors meanwhile.
+#[cfg(feature = "device")]
+pub fn is_last() -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use std::{fs, os::unix::fs::MetadataExt};
+
+        // A main thread that has ended has no program any more, but is still listed as a task.
+        // The folder has two links of its own, and one for each task.
+        fs::exists("/proc/self/exe").is_ok_and(|exists| !exists)
+            && fs::metadata("/proc/self/task").is_ok_and(|tasks| tasks.nlink() == 4)
+    }
+    #[cfg(not(target_os = "linux"))]
+    false
 }
 
 #[cfg_attr(not(unix), expect(unused_variables))]

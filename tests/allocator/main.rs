@@ -10,6 +10,8 @@ mod admission;
 mod credit;
 mod fill;
 mod fork_handlers;
+#[cfg(all(target_os = "linux", feature = "macros"))]
+mod linking;
 mod map;
 mod misuse;
 mod model;

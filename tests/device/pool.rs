@@ -10,7 +10,7 @@ use procfs::process::Process;
 use crate::MIB;
 #[cfg(target_os = "linux")]
 use crate::stand_ins::StandIn;
-use crate::support::{Child, assert_says, copy_options, pinned};
+use crate::support::{Child, WATCHED, assert_says, copy_options, pinned};
 #[cfg(target_os = "linux")]
 use crate::support::{eventually, skip};
 
@@ -144,6 +144,25 @@ fn the_cap_evicts_what_has_been_idle_longest() {
             stats().pinned_idle_bytes / MIB
         });
         assert_eq!(idle_after_each, [4, 10, 8, 8]);
+    });
+}
+
+#[test]
+fn under_the_runner_small_buffers_are_pooled_and_large_ones_are_not() {
+    Child::new().env(WATCHED, "1").pass(|| {
+        pinned(100).fill(7);
+        drop(pinned(20 * MIB));
+        assert_eq!(in_use_and_idle(), (0, shared_slab()));
+        assert_eq!(*pinned(100), [7; 100]);
+    });
+}
+
+#[test]
+fn a_cap_that_the_user_sets_holds_under_the_runner_too() {
+    let child = Child::new().env(WATCHED, "1");
+    child.env("HOSTALLOC_PINNED_IDLE", "20MiB").pass(|| {
+        drop(pinned(20 * MIB));
+        assert_eq!(in_use_and_idle(), (0, 20 * MIB));
     });
 }
 

@@ -12,6 +12,8 @@ use hostalloc::copy::Options;
 
 use crate::child;
 
+/// What the runner sets.
+pub const WATCHED: &str = "__HOSTALLOC_WATCHED";
 const IN_CHILD: &str = "DEVICE_TEST_CHILD";
 const TIME_LIMIT_SECONDS: u32 = 120;
 
@@ -21,7 +23,7 @@ pub struct Child(Command);
 impl Child {
     pub fn new() -> Self {
         let mut child = Self(child::this_binary());
-        child.0.env("HOSTALLOC_BACKEND", "host");
+        child.0.env("HOSTALLOC_BACKEND", "host").env_remove(WATCHED);
         #[cfg(unix)]
         // SAFETY: `alarm` is safe between fork and exec.
         unsafe {

@@ -13,6 +13,7 @@ use once_cell::race::OnceBox;
 use once_cell::sync::OnceCell;
 
 use super::region::Region;
+use super::sizes::Plan;
 use super::slabs::Slabs;
 use super::worker::Worker;
 use crate::allocator::admission::{self, internal};
@@ -24,6 +25,13 @@ use crate::{os, settings};
 /// How long an exit waits for a driver call that is under way, perhaps behind an endless kernel.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
+/// How often the thread looks whether it alone keeps the process alive.
+const LAST_THREAD_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The runner sets this for every process whose memory it measures.
+const WATCHED_VARIABLE: &str = "__HOSTALLOC_WATCHED";
+/// The default cap in such a process, in the slabs that small buffers share.
+const SLABS_KEPT_WHEN_WATCHED: usize = 2;
 
 /// How many forks lie between the first user of the pool and this process.
 static FORKS: AtomicUsize = AtomicUsize::new(0);
@@ -32,6 +40,8 @@ static FORKS: AtomicUsize = AtomicUsize::new(0);
 pub(super) struct Keeper {
     /// No driver is called under this lock, and what is allocated under it is never checked.
     books: Lock<Books>,
+    /// The runner holds this process's real memory against a limit, and idle slabs are part of it.
+    is_watched: bool,
     /// Held while the thread starts, so that there is only one.
     worker: Lock<Option<Worker>>,
     /// Set by the thread itself.
@@ -81,11 +91,24 @@ pub(super) fn get() -> &'static Keeper {
     })
 }
 
+/// The runner cannot tell an idle slab from a test's own memory, and the pool cannot see `malloc`
+/// or `mmap` grow in time to make way. So a watched process keeps only enough for small buffers,
+/// which gain the most from a pool. A large one costs little more to pin than to write.
+fn idle_cap(is_watched: bool) -> usize {
+    let settings = settings::get();
+    match is_watched && settings.source("HOSTALLOC_PINNED_IDLE").is_none() {
+        true => SLABS_KEPT_WHEN_WATCHED * Plan::new(1, os::pages::page_size()).slab_bytes(),
+        false => settings.pinned_idle,
+    }
+}
+
 impl Keeper {
     fn new() -> Box<Self> {
+        let is_watched = os::env::get(WATCHED_VARIABLE).is_some();
         let keeper = Self {
+            is_watched,
             books: Lock::new(Books {
-                slabs: Slabs::new(settings::get().pinned_idle),
+                slabs: Slabs::new(idle_cap(is_watched)),
                 is_trim_wanted: false,
                 leaving_bytes: 0,
                 leaked_bytes: 0,
@@ -177,13 +200,24 @@ impl Keeper {
             books.released_bytes
         });
         start();
+        self.wait_for_releases(patience);
+        self.books.with(|books| books.released_bytes) - before
+    }
+
+    /// Comes before each pinning, so that the runner never sees a new slab beside a freed one.
+    pub(super) fn prepare_to_pin(&self, patience: Duration) {
+        if self.is_watched {
+            self.wait_for_releases(patience);
+        }
+    }
+
+    fn wait_for_releases(&self, patience: Duration) {
         let is_done = |books: &mut Books| {
             !books.is_trim_wanted && books.leaving_bytes == 0 && books.slabs.due().is_none()
         };
         wait(patience, || {
             self.books.with(is_done) || self.is_stopped.load(Acquire)
         });
-        self.books.with(|books| books.released_bytes) - before
     }
 
     /// Comes after each pinning, since neither a free nor the allocator can start a thread.
@@ -208,7 +242,11 @@ impl Keeper {
             self.release_due(|_| is_running());
             // A driver call may have parked this thread too, and used up a wake-up.
             if is_running() {
-                thread::park();
+                thread::park_timeout(LAST_THREAD_INTERVAL);
+            }
+            // After `main` has called `pthread_exit`, the process ends with its last thread.
+            if os::thread::is_last() {
+                self.is_stopped.store(true, Release);
             }
         }
         self.has_ended.store(true, Release);

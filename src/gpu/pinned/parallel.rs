@@ -19,6 +19,7 @@ use once_cell::sync::Lazy;
 use super::worker::Worker;
 use crate::allocator::admission::internal;
 use crate::os::lock::Lock;
+use crate::os::thread::ExitHook;
 
 /// The unit of work. It takes several times as long as waking a thread.
 pub(crate) const CHUNK: usize = 2 << 20;
@@ -50,7 +51,20 @@ pub(crate) fn for_each<C>(
         crew.run(threads.min(*CORES) - 1, &drain);
         // A thread that is already ending keeps none.
         let _ = CREW.try_with(|kept| kept.set(Some(crew)));
+        end_helpers_with_this_thread();
     });
+}
+
+/// A main thread that calls `pthread_exit` runs the destructors of pthread keys, but not those of
+/// thread-locals. Its helpers would then keep the process alive.
+fn end_helpers_with_this_thread() {
+    static ON_EXIT: Lazy<Option<ExitHook>> =
+        Lazy::new(|| ExitHook::new(|| drop(CREW.try_with(Cell::take))));
+    if cfg!(unix)
+        && let Some(hook) = &*ON_EXIT
+    {
+        hook.arm();
+    }
 }
 
 pub(crate) fn fill(bytes: &mut [u8], byte: u8) {

@@ -15,8 +15,8 @@ use crate::{Refusal, RefusalKind};
 
 /// Unpinning waits for the device, which may in turn be waiting for the caller.
 const TRIM_PATIENCE: Duration = Duration::from_secs(10);
-/// The same, where the request is lost anyway.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
+/// The same, for a request, which does not depend on the wait.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A slot, where it is, and the charge for the bytes that were asked for.
 pub(super) struct Lease {
@@ -119,6 +119,8 @@ fn pin(backend: Backend, plan: Plan) -> Result<Lease, Error> {
         |error: Error| error.context(format_args!("cannot pin {} for {backend}", Bytes(len)));
     // A context on device 0 would cost memory there, if the thread works on another device.
     let device = backend.current_device().map_err(explain)?;
+    let keeper = keeper::get();
+    keeper.prepare_to_pin(REQUEST_PATIENCE);
     let pin = || Region::pin(device.unwrap_or(first_device), len);
     let region = match pin() {
         // Drivers disagree on the status for a full quota, so any failure may be ours to mend.
@@ -127,7 +129,6 @@ fn pin(backend: Backend, plan: Plan) -> Result<Lease, Error> {
     }
     .map_err(explain)?;
 
-    let keeper = keeper::get();
     keeper.start(backend);
     let lease = keeper.with_slabs(|slabs| {
         let slot = slabs.add(region, backend, plan);
@@ -140,7 +141,7 @@ fn pin(backend: Backend, plan: Plan) -> Result<Lease, Error> {
 #[cold]
 fn refuse(refusal: Refusal) -> Error {
     if refusal.kind() == RefusalKind::Limit {
-        keeper::get().trim(REFUSAL_PATIENCE);
+        keeper::get().trim(REQUEST_PATIENCE);
     }
     admission::announce(&refusal);
     refusal.into()
