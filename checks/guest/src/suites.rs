@@ -16,6 +16,7 @@ const RERUN: &str = "again";
 pub fn judge(version: Version, report: &mut Report) {
     report.case("runner, a runaway", || runaway(version));
     report.case("runner, one at a time", || crowded(version));
+    report.case("runner, leaks that pile up", || leaky(version));
 }
 
 fn runaway(version: Version) -> Verdict {
@@ -43,6 +44,13 @@ fn crowded(version: Version) -> Verdict {
         ));
     }
     Ok("cargo test: Killed; runner: all pass, the second time with no rerun".into())
+}
+
+fn leaky(version: Version) -> Verdict {
+    cargo(version, PLAIN_CARGO, "leaky", Fate::Killed, &[])?;
+    let lines = ["40 passed; 0 failed", "40 tests watched"];
+    cargo(version, RUNNER, "leaky", Fate::Admitted, &lines)?;
+    Ok("cargo test: Killed; runner: all pass".into())
 }
 
 /// Gives all that was printed, if the run ends as `wanted` and prints each of `words`.
