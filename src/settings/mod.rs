@@ -17,6 +17,9 @@ pub use values::{Amount, BackendChoice, Folder, FreeMemory, OnMisuse, OnSkip, pa
 pub const CHILD_VARIABLE: &str = "HOSTALLOC_CHILD";
 /// Tells a child process where its channel is.
 pub const CHANNEL_VARIABLE: &str = "HOSTALLOC_CHANNEL";
+/// Set by the runner: the file in which it takes the records of the tests that share a process.
+#[cfg(feature = "macros")]
+pub const INBOX_VARIABLE: &str = "__HOSTALLOC_INBOX";
 
 const PREFIX: &[u8] = b"HOSTALLOC_";
 const BAD_SETTING_STATUS: i32 = 2;

@@ -2,7 +2,9 @@
 
 use std::process::Stdio;
 
-use hostalloc::__private::child::{Ending, Harness, Link, Report, Told, Verdict, judge};
+use hostalloc::__private::child::Link;
+use hostalloc_protocol::Cause;
+use hostalloc_protocol::judge::{Ending, Heard, Report, Told, Verdict, judge};
 
 use crate::{MIB, child, subjects};
 
@@ -28,7 +30,7 @@ fn run(test: &str) -> (Told, Report) {
     );
     assert!(!records.exists());
     let told = link.told();
-    let report = judge(&told, &Ending::Exited(output.status), Harness::Silent);
+    let report = judge(&told, &Ending::Exited(output.status), Heard::Nothing);
     (told, report)
 }
 
@@ -41,7 +43,10 @@ fn the_verdict_and_the_record_are_left_to_the_runner() {
     assert_eq!(report.counted.unwrap().peak, 8 * MIB);
 
     let (_, report) = run("fails::over_its_limit");
-    assert!(matches!(report.verdict, Verdict::Broke(_)), "{report:?}");
+    assert!(
+        matches!(report.verdict, Verdict::Failed(Cause::Refused { .. })),
+        "{report:?}"
+    );
     assert_eq!(report.wanted_bytes, Some(9 * MIB));
 
     let (_, report) = run("skips::needs_too_much_to_panic");
@@ -66,11 +71,11 @@ fn a_test_without_the_attribute_passes_only_on_its_harnesss_word() {
     let exited = |code| Ending::Exited(std::os::windows::process::ExitStatusExt::from_raw(code));
     let passes =
         |ending, harness| judge(&Told::default(), &ending, harness).verdict == Verdict::Passed;
-    assert!(passes(exited(0), Harness::Passed) && passes(exited(0), Harness::Absent));
-    assert!(!passes(exited(0), Harness::Silent) && !passes(exited(0), Harness::Failed));
-    assert!(!passes(exited(1), Harness::Passed) && !passes(exited(1), Harness::Absent));
+    assert!(passes(exited(0), Heard::Passed) && passes(exited(0), Heard::NoHarness));
+    assert!(!passes(exited(0), Heard::Nothing) && !passes(exited(0), Heard::Failed));
+    assert!(!passes(exited(1), Heard::Passed) && !passes(exited(1), Heard::NoHarness));
     assert!(!passes(
-        Ending::Stopped("too large".into()),
-        Harness::Passed
+        Ending::Stopped(Cause::Contract("too large".into())),
+        Heard::Passed
     ));
 }

@@ -59,6 +59,10 @@ const FAILURES: &[(&str, &str)] = &[
         "leaks_when_it_should_panic",
         "`fails::leaks_when_it_should_panic` leaked 3.9 KiB in 1 block",
     ),
+    (
+        "aborts_on_a_request_that_could_never_fit",
+        "refused 300.0 MiB",
+    ),
     ("aborts_on_a_wrong_length", "refused 128.0 TiB"),
     ("returns_the_refusal_of_a_wrong_length", "refused 128.0 TiB"),
     (

@@ -172,3 +172,9 @@ fn leaks_in_a_closure_of_an_excepted_dependency() {
     let once = proptest::test_runner::Config::with_cases(1);
     proptest::proptest!(once, |(_ in 0..10u8)| plant_a_leak());
 }
+
+#[hostalloc::test(isolate)]
+fn aborts_on_a_request_that_could_never_fit() {
+    let _held = zeros(20);
+    zeros(300);
+}

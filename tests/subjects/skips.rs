@@ -49,12 +49,6 @@ fn returns_a_refusal_behind_a_transparent_error() -> Result<(), Transparent> {
     hostalloc::check(300 * MIB).map_err(Transparent)
 }
 
-#[hostalloc::test(isolate)]
-fn aborts_on_a_request_that_could_never_fit() {
-    let _held = zeros(20);
-    zeros(300);
-}
-
 #[hostalloc::test(isolate, needs = "200MiB")]
 fn aborts_within_its_needs() {
     // A thread that is unwinding is charged to no test, and so stands for a neighbour.

@@ -8,17 +8,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use encoding_rs_io::DecodeReaderBytes;
 use glob::Pattern;
+use hostalloc_protocol::TestId;
 use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
 
 use crate::cargo::Workspace;
+use crate::options;
 use crate::report::{Tolerance, Tolerances};
-use crate::runner::options;
 
 const FILE: &str = ".config/hostalloc.toml";
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const TOP_KEYS: &str = "limit, budget, tolerance and [[tests]]";
-const ENTRY_KEYS: &str = "match, binary, limit, needs, tolerance and per-binary";
+const TOP_KEYS: &str = "limit, budget, baseline, tolerance, isolate, per-binary and [[tests]]";
+const EXCLUSIVE: &str = "`isolate` and `per-binary` cannot both be true";
+const ENTRY_KEYS: &str = "match, binary, limit, needs, tolerance, isolate and per-binary";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Config {
@@ -27,6 +29,9 @@ pub struct Config {
     pub budget: Option<usize>,
     #[serde(skip)]
     pub tolerance: Option<Tolerance>,
+    pub baseline: Option<PathBuf>,
+    pub isolate: bool,
+    pub per_binary: bool,
     pub entries: Vec<Entry>,
 }
 
@@ -40,7 +45,8 @@ pub struct Entry {
     pub needs: Option<usize>,
     #[serde(skip)]
     tolerance: Option<Tolerance>,
-    pub per_binary: bool,
+    pub isolate: Option<bool>,
+    pub per_binary: Option<bool>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -77,17 +83,19 @@ impl Glob {
 
 impl Entry {
     /// An empty `test` stands for a binary that is watched whole.
-    pub fn matches(&self, [package, binary, test]: [&str; 3]) -> bool {
+    pub fn matches(&self, id: &TestId) -> bool {
+        self.matches_binary(id) && self.test.as_ref().is_none_or(|glob| glob.matches(&id.test))
+    }
+
+    pub fn matches_binary(&self, id: &TestId) -> bool {
         // Cargo spells a target's dashes as underscores, and reports put the package first.
-        let is_binary = |glob: &Glob| {
+        self.binary.as_ref().is_none_or(|glob| {
             let name = match glob.0.as_str().contains("::") {
-                true => &format!("{package}::{binary}"),
-                false => binary,
+                true => &format!("{}::{}", id.package, id.binary),
+                false => &id.binary,
             };
             glob.matches(name) || glob.matches(&name.replace('_', "-"))
-        };
-        self.binary.as_ref().is_none_or(is_binary)
-            && self.test.as_ref().is_none_or(|glob| glob.matches(test))
+        })
     }
 
     fn set(&mut self, key: &str, value: &DeValue<'_>) -> Result<(), String> {
@@ -97,7 +105,8 @@ impl Entry {
             "limit" => self.limit = Some(options::bound(&text(value)?)?),
             "needs" => self.needs = Some(options::needs(&text(value)?)?),
             "tolerance" => self.tolerance = Some(text(value)?.parse()?),
-            "per-binary" => self.per_binary = value.as_bool().ok_or("write true or false")?,
+            "isolate" => self.isolate = Some(flag(value)?),
+            "per-binary" => self.per_binary = Some(flag(value)?),
             _ => return Err(format!("unknown key; [[tests]] takes {ENTRY_KEYS}")),
         }
         Ok(())
@@ -106,8 +115,10 @@ impl Entry {
     fn contradiction(&self) -> Option<&'static str> {
         if self.test.is_none() && self.binary.is_none() {
             Some("it needs `match` or `binary`")
-        } else if self.per_binary && self.test.is_some() {
+        } else if self.per_binary == Some(true) && self.test.is_some() {
             Some("`per-binary` applies to a whole binary, so it cannot go with `match`")
+        } else if self.per_binary == Some(true) && self.isolate == Some(true) {
+            Some(EXCLUSIVE)
         } else {
             None
         }
@@ -130,14 +141,14 @@ impl Config {
         Self::parse(path, &text)
     }
 
-    pub fn entry(&self, names: [&str; 3]) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.matches(names))
+    pub fn entry(&self, id: &TestId) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.matches(id))
     }
 
     pub fn into_tolerances(self) -> Tolerances {
         Tolerances {
             default: self.tolerance,
-            of_test: Box::new(move |id| self.entry([&id.package, &id.binary, &id.test])?.tolerance),
+            of_test: Box::new(move |id| self.entry(id)?.tolerance),
         }
     }
 
@@ -179,6 +190,9 @@ impl Config {
             }
         }
         config.entries.sort_by_key(|entry| entry.line);
+        // The folder that has `.config`.
+        let root = path.ancestors().nth(2).unwrap_or(Path::new(""));
+        config.baseline = config.baseline.map(|baseline| root.join(baseline));
         Ok(Self { path, ..config })
     }
 
@@ -187,7 +201,13 @@ impl Config {
             "limit" => self.limit = Some(options::bound(&text(value)?)?),
             "budget" => self.budget = Some(options::bound(&text(value)?)?),
             "tolerance" => self.tolerance = Some(text(value)?.parse()?),
+            "baseline" => self.baseline = Some(text(value)?.into()),
+            "isolate" => self.isolate = flag(value)?,
+            "per-binary" => self.per_binary = flag(value)?,
             _ => return Err(format!("unknown key; the file takes {TOP_KEYS}")),
+        }
+        if self.isolate && self.per_binary {
+            return Err(EXCLUSIVE.into());
         }
         Ok(())
     }
@@ -195,6 +215,10 @@ impl Config {
 
 fn plain(key: &str) -> String {
     key.to_lowercase().replace('_', "-")
+}
+
+fn flag(value: &DeValue<'_>) -> Result<bool, &'static str> {
+    value.as_bool().ok_or("write true or false")
 }
 
 fn text(value: &DeValue<'_>) -> Result<String, String> {
@@ -235,7 +259,19 @@ mod tests {
              [[tests]]\nbinary='shop::it'\nlimit='4MiB'",
         )
         .unwrap();
-        let mib = |binary, test| Some(config.entry(["shop", binary, test])?.limit? >> 20);
+        let mib = |binary, test| {
+            let [package, binary, test] = ["shop", binary, test].map(String::from);
+            Some(
+                config
+                    .entry(&TestId {
+                        package,
+                        binary,
+                        test,
+                    })?
+                    .limit?
+                    >> 20,
+            )
+        };
         assert_eq!(mib("my_db", "a::b::c"), Some(1));
         assert_eq!(mib("other", "a::b"), Some(2));
         assert_eq!(mib("other", "p[x]"), Some(3));
@@ -247,6 +283,10 @@ mod tests {
     fn errors_name_the_file_the_line_and_the_key() {
         for (text, start) in [
             ("\nlimt = '1G'", "file:2: `limt`: unknown key"),
+            (
+                "isolate = true\nper-binary = true",
+                "file:2: `per-binary`: `isolate` and",
+            ),
             ("limit = 2G", "file:1: `limit`:"),
             ("limit = 32", "file:1: `limit`: \"32\" is ambiguous"),
             ("[tests]\nmatch = 'a'", "file:1: `tests`: start each"),

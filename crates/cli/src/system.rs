@@ -48,7 +48,8 @@ impl Signals {
             for number in ENDING
                 .into_iter()
                 .chain(OTHERS_PASSED_ON)
-                .chain([libc::SIGCHLD])
+                // Under `ulimit -f`, making a large file in memory then fails, and kills no one.
+                .chain([libc::SIGCHLD, libc::SIGXFSZ])
             {
                 let mut action: libc::sigaction = zeroed();
                 libc::sigaction(number, ptr::null(), &mut action);
@@ -72,7 +73,7 @@ impl Signals {
             self.0.read_exact(&mut info).ok()?;
             let field = |at: usize| c_int::from_ne_bytes(std::array::from_fn(|i| info[at + i]));
             let number = field(offset_of!(Info, ssi_signo));
-            if number != libc::SIGCHLD {
+            if number != libc::SIGCHLD && number != libc::SIGXFSZ {
                 return Some(Signal {
                     number,
                     sender: field(offset_of!(Info, ssi_pid)) as Pid,

@@ -5,12 +5,18 @@
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "serde")]
+mod cause;
+#[cfg(feature = "serde")]
 mod id;
+#[cfg(feature = "serde")]
+pub mod judge;
 pub mod line;
 #[cfg(feature = "serde")]
 pub mod record;
 pub mod refusal;
 
+#[cfg(feature = "serde")]
+pub use cause::{Breach, Cause, Limit, Moment};
 pub use hostalloc_size::Bytes;
 #[cfg(feature = "serde")]
 pub use id::{TestId, without_hash};

@@ -22,6 +22,20 @@ pub struct Counted {
     pub allocations: u64,
 }
 
+impl Counted {
+    /// Together with what another copy of the library counted in the same process.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.saturating_add(other.bytes),
+            peak: self.peak.saturating_add(other.peak),
+            peak_heap: self.peak_heap.saturating_add(other.peak_heap),
+            peak_pinned: self.peak_pinned.saturating_add(other.peak_pinned),
+            allocations: self.allocations.saturating_add(other.allocations),
+        }
+    }
+}
+
 /// What had no room for a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bound {

@@ -31,10 +31,12 @@ use null::Posted;
 use slot::Slot;
 
 /// The last byte changes with the layout, so that a runner of another version is not believed.
-const MAGIC: u64 = u64::from_be_bytes(*b"hostall1");
+const MAGIC: u64 = u64::from_be_bytes(*b"hostall2");
 
 /// The most that [`Channel::post_news`] takes.
 pub const MOST_NEWS_BYTES: usize = 1 << 17;
+
+const MOST_COPIES: usize = 8;
 
 /// The shared memory. Only atomics are in it, and any bytes are valid for them.
 #[derive(Zeroable)]
@@ -48,7 +50,9 @@ pub struct Channel {
     has_allocator: AtomicU8,
     /// The peak resident bytes when the test's own work ended, or zero.
     resident_at_end: AtomicUsize,
-    counted: Slot<{ size_of::<Counted>() }>,
+    /// A program may hold the library twice, as the Rust allocator and as the C library.
+    counted: [Slot<{ size_of::<Counted>() }>; MOST_COPIES],
+    copies: AtomicU32,
     latest_null: Slot<{ size_of::<Posted>() }>,
     fatal_null: Slot<{ size_of::<Posted>() }>,
     news: Slot<MOST_NEWS_BYTES>,
@@ -95,9 +99,10 @@ impl Channel {
         giving_up::watch(posted);
     }
 
-    /// Gives the figures of the whole process.
+    /// Gives what this copy of the library has counted in the whole process. Call it once.
     pub fn post_counted(&self, counted: Counted) {
-        self.counted.write(bytemuck::bytes_of(&counted));
+        let copy = self.copies.fetch_add(1, Relaxed) as usize;
+        self.counted[copy % MOST_COPIES].write(bytemuck::bytes_of(&counted));
     }
 
     /// Says that what this process takes from now on is not the test's doing.
@@ -142,7 +147,8 @@ impl Listener {
     }
 
     pub fn counted(&self) -> Option<Counted> {
-        self.mapping.channel().counted.read_as()
+        let copies = self.mapping.channel().counted.iter();
+        copies.filter_map(Slot::read_as).reduce(Counted::plus)
     }
 
     /// `None` unless the process `pid` is the one that noted its end.
@@ -165,7 +171,7 @@ impl Listener {
             .map(Posted::open)
     }
 
-    /// The first null that std gave up on. Never known unless [`SEES_GIVING_UP`].
+    /// The first null that std gave up on. It is known on Linux only.
     pub fn fatal_null(&self) -> Option<(Null, String)> {
         self.mapping
             .channel()
@@ -174,6 +180,3 @@ impl Listener {
             .map(Posted::open)
     }
 }
-
-/// Whether std's abort over a null can be told from any other abort.
-pub const SEES_GIVING_UP: bool = cfg!(target_os = "linux");

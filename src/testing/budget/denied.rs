@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hostalloc_protocol::judge::{Report, Verdict};
+
 use super::claim::Roster;
 use crate::os::Bytes;
 use crate::{Refusal, RefusalKind};
@@ -19,7 +21,7 @@ pub struct Denied {
 #[derive(Debug)]
 pub(super) enum Cause {
     OverProcessLimit(usize),
-    OverSharedLimit { limit: usize, chosen: bool },
+    OverSharedLimit(usize),
     OverMachine(Refusal),
     Refused(Refusal),
     TimedOut(Obstacle, Roster),
@@ -54,6 +56,21 @@ impl Denied {
         matches!(&*self.cause, Cause::Refused(refusal) if refusal.kind() == RefusalKind::Headroom)
     }
 
+    /// On the test that asked.
+    pub fn report(&self) -> Report {
+        let cause = hostalloc_protocol::Cause::Denied(self.to_string());
+        Report {
+            verdict: match self.is_skip() {
+                true => Verdict::Skipped(cause),
+                false => Verdict::Failed(cause),
+            },
+            wanted_bytes: self.is_skip().then_some(self.bytes),
+            might_fit_alone: matches!(*self.cause, Cause::Refused(_)),
+            lacked_headroom: self.lacked_headroom(),
+            ..Report::default()
+        }
+    }
+
     /// How long the test stood in the queue.
     pub fn waited(&self) -> Duration {
         self.waited
@@ -72,12 +89,8 @@ impl fmt::Display for Denied {
                     limit_variable()
                 )
             }
-            Cause::OverSharedLimit { limit, chosen } => {
-                let source = match chosen {
-                    true => "HOSTALLOC_SHARED_LIMIT",
-                    false => "this machine's or container's memory less a margin",
-                };
-                let limit = Bytes(*limit);
+            Cause::OverSharedLimit(limit) => {
+                let (limit, source) = (Bytes(*limit), super::limit_source());
                 write!(
                     f,
                     "needs {needs}, over the shared limit of {limit} ({source})"
@@ -113,7 +126,12 @@ impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::SharedLimit(limit) => {
-                write!(f, "of the shared {} (HOSTALLOC_SHARED_LIMIT)", Bytes(limit))
+                write!(
+                    f,
+                    "of the shared {} ({})",
+                    Bytes(limit),
+                    super::limit_source()
+                )
             }
             Self::ProcessLimit(limit) => {
                 write!(

@@ -53,6 +53,17 @@ pub fn limit() -> Option<usize> {
     }
 }
 
+/// Set by the runner: the option or file that it passed on as `HOSTALLOC_SHARED_LIMIT`.
+pub const SOURCE_VARIABLE: &str = "__HOSTALLOC_BUDGET_SOURCE";
+
+/// Where [`limit`] came from.
+pub fn limit_source() -> String {
+    match settings::get().shared_limit {
+        Some(_) => std::env::var(SOURCE_VARIABLE).unwrap_or("HOSTALLOC_SHARED_LIMIT".into()),
+        None => "this machine's or container's memory less a margin".into(),
+    }
+}
+
 /// Read once: it takes several files, and would be most of the cost of a turn.
 fn total_memory() -> Option<usize> {
     static TOTAL: OnceBox<Option<usize>> = OnceBox::new();

@@ -5,7 +5,7 @@ use super::denied::{Cause, Obstacle};
 use super::labels::Terms;
 use super::queue::Queue;
 use crate::allocator::admission;
-use crate::{Refusal, RefusalKind, settings};
+use crate::{Refusal, RefusalKind};
 
 /// A test's request for a share.
 #[derive(Clone, Debug)]
@@ -14,7 +14,6 @@ pub struct Request {
     pub(super) bytes: usize,
     pub(super) terms: Terms,
     shared_limit: Option<usize>,
-    limit_is_chosen: bool,
 }
 
 pub(super) enum Turn {
@@ -34,7 +33,6 @@ impl Request {
                 ..Terms::default()
             },
             shared_limit: super::limit(),
-            limit_is_chosen: settings::get().shared_limit.is_some(),
         }
     }
 
@@ -58,8 +56,7 @@ impl Request {
         } else if let Some(limit) = admission::limit().filter(exceeded) {
             Some(Cause::OverProcessLimit(limit))
         } else if let Some(limit) = self.shared_limit.filter(exceeded) {
-            let chosen = self.limit_is_chosen;
-            Some(Cause::OverSharedLimit { limit, chosen })
+            Some(Cause::OverSharedLimit(limit))
         } else if super::total_memory().is_some_and(|total| exceeded(&total)) {
             crate::check(self.bytes).err().map(Cause::OverMachine)
         } else {

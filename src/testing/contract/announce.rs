@@ -2,15 +2,19 @@
 
 use std::io::{self, Write};
 
-use super::Verdict;
+use hostalloc_protocol::judge::Verdict;
+
 use crate::allocator::sites::Peak;
 use crate::os;
+use crate::testing::records;
 
 /// `peak` is empty unless it explains the verdict.
 pub fn announce(name: &str, verdict: &Verdict, peak: &Peak) {
     let lines = peak.to_string();
     match verdict {
-        Verdict::Passed => {}
+        Verdict::Passed | Verdict::Unknown => {}
+        // The runner shows it as a real skip.
+        Verdict::Skipped(_) if records::go_to_the_runner() => {}
         // Past libtest's capture, which shows nothing of a test that passes.
         Verdict::Skipped(reason) => {
             os::say(format_args!("SKIPPED {name}: {reason}"));
@@ -18,12 +22,12 @@ pub fn announce(name: &str, verdict: &Verdict, peak: &Peak) {
                 let _ = io::stderr().write_all(format!("{lines}\n").as_bytes());
             }
         }
+        Verdict::Failed(cause) if cause.is_news() => {
+            eprintln!("hostalloc: FAILED {name}: {cause}{lines}{}", advice(peak));
+        }
         Verdict::Failed(_) if lines.is_empty() => {}
         Verdict::Failed(_) => {
             eprintln!("hostalloc: FAILED {name}, which had reached its limit:{lines}");
-        }
-        Verdict::Broke(reason) => {
-            eprintln!("hostalloc: FAILED {name}: {reason}{lines}{}", advice(peak));
         }
     }
 }

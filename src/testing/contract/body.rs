@@ -4,9 +4,12 @@ use std::any::Any;
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
-use super::judge::{self, Fate};
+use hostalloc_protocol::Cause;
+use hostalloc_protocol::judge::{Report, Verdict};
+use hostalloc_protocol::refusal::Fate;
+
 use super::returned::Ended;
-use super::{NoLeaks, Report, Test, Verdict};
+use super::{NoLeaks, Test, broke};
 use crate::allocator::channel::{self, Null};
 use crate::allocator::ledger::{self, Figures, Rules};
 use crate::allocator::stacks::Picture;
@@ -72,7 +75,7 @@ pub fn run(test: &'static Test, reach: Reach) -> (Report, Option<Picture>) {
         .flatten();
     let breach = figures.breach.filter(|_| reach == Reach::Process);
     let mut report = match broken_contract(test, &figures, reach, result.is_err()) {
-        Some(reason) => Verdict::Broke(reason).into(),
+        Some(reason) => broke(reason).into(),
         None => outcome(test, result, &figures),
     };
     report.counted = api::is_installed().then_some(counted);
@@ -83,8 +86,7 @@ pub fn run(test: &'static Test, reach: Reach) -> (Report, Option<Picture>) {
             (report.wanted_bytes).max(breach.map(|request| request.max(counted.peak)));
     }
     if report.verdict == Verdict::Passed {
-        report.verdict =
-            too_many_allocations(test, &figures).map_or(Verdict::Passed, Verdict::Broke);
+        report.verdict = too_many_allocations(test, &figures).map_or(Verdict::Passed, broke);
     }
     if let (Some(rules), Verdict::Passed) = (&test.no_leaks, &report.verdict) {
         (report.leaked_bytes, report.verdict) = judge_leaks(&judged, rules);
@@ -145,8 +147,8 @@ fn broken_contract(test: &Test, figures: &Figures, reach: Reach, panicked: bool)
 fn outcome(test: &Test, result: thread::Result<Ended>, figures: &Figures) -> Report {
     let verdict = match (result, test.should_panic) {
         (Ok(Ended::Well), None) => Verdict::Passed,
-        (Ok(Ended::Well), Some(_)) => Verdict::Broke("it did not panic as expected".into()),
-        (Ok(Ended::InError), _) => Verdict::Failed("returned an error".into()),
+        (Ok(Ended::Well), Some(_)) => broke("it did not panic as expected"),
+        (Ok(Ended::InError), _) => Verdict::Failed(Cause::Reported("returned an error".into())),
         (Ok(Ended::Short(shortage)), _) => {
             let null = Null {
                 bound: shortage.bound,
@@ -154,17 +156,15 @@ fn outcome(test: &Test, result: thread::Result<Ended>, figures: &Figures) -> Rep
                 most_possible_bytes: admission::most_possible_bytes(),
                 counted: figures.counted(),
             };
-            return judge::refused(&null, &shortage.message, Fate::Returned);
+            return Report::refused(&null, &shortage.message, Fate::Returned);
         }
         (Err(payload), expected) => match (payload.downcast_ref(), expected) {
-            (Some(NoThread(error)), _) => {
-                Verdict::Broke(format!("its thread cannot be started: {error}"))
+            (Some(NoThread(error)), _) => broke(format!("its thread cannot be started: {error}")),
+            (_, None) => {
+                Verdict::Failed(Cause::Reported(format!("panicked: {}", message(&*payload))))
             }
-            (_, None) => Verdict::Failed(format!("panicked: {}", message(&*payload))),
             (_, Some(expected)) if message(&*payload).contains(expected) => Verdict::Passed,
-            (_, Some(expected)) => {
-                Verdict::Broke(format!("its panic did not contain {expected:?}"))
-            }
+            (_, Some(expected)) => broke(format!("its panic did not contain {expected:?}")),
         },
     };
     verdict.into()
@@ -202,8 +202,8 @@ fn judge_leaks(scope: &Scope, rules: &NoLeaks) -> (usize, Verdict) {
         }
         judged = match scope.leaks().except(rules.except) {
             Ok(leaks) if is_tolerated(leaks.bytes()) => return (leaks.bytes(), Verdict::Passed),
-            Ok(leaks) => (leaks.bytes(), Verdict::Broke(describe(&leaks, rules))),
-            Err(bad_pattern) => return (0, Verdict::Broke(bad_pattern)),
+            Ok(leaks) => (leaks.bytes(), broke(describe(&leaks, rules))),
+            Err(bad_pattern) => return (0, broke(bad_pattern)),
         };
     }
     judged

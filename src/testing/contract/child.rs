@@ -3,10 +3,12 @@
 use std::{env, process};
 
 use super::body::{self, Reach};
-use super::{Progress, Report, Test, Verdict, in_turn};
+use super::{Test, in_turn, link};
 use crate::allocator::channel;
 use crate::os;
 use crate::settings::CHILD_VARIABLE;
+use hostalloc_protocol::Cause;
+use hostalloc_protocol::judge::{Progress, Report, Verdict};
 use hostalloc_protocol::record::Outcome;
 
 /// An extra test filter that matches no test. Unlike a variable, it is not inherited by what the
@@ -44,19 +46,14 @@ pub fn serve(test: &'static Test, parent: Parent) -> Outcome {
     let mut progress = Progress {
         needs_bytes: test.needs(),
         limit_bytes: test.limit(),
-        is_waiting: parent == Parent::Runner && test.needs.is_some(),
         report: None,
     };
-    progress.post();
+    link::post(&progress);
     let reach = match test.runs_in_child() {
         true => Reach::Process,
         false => Reach::ScopeAlone,
     };
-    let mut run = || {
-        progress.is_waiting = false;
-        progress.post();
-        body::run(test, reach).0
-    };
+    let run = || body::run(test, reach).0;
     let report = match parent {
         Parent::Attribute(id) => {
             die_with(id);
@@ -65,13 +62,12 @@ pub fn serve(test: &'static Test, parent: Parent) -> Outcome {
         Parent::Runner => in_turn(test, run),
     };
     let outcome = report.verdict.outcome();
-    progress.is_waiting = false;
     progress.report = Some(Report {
         verdict: shortened(report.verdict),
         resident_bytes: os::memory::peak_resident_bytes(),
         ..report
     });
-    progress.post();
+    link::post(&progress);
     if reach == Reach::Process {
         // libtest would go on to print, and the test may have closed or locked its output.
         process::exit(0);
@@ -95,8 +91,7 @@ fn die_with(_: u32) {}
 /// Makes the reason fit the channel, though JSON may spend six bytes on a character.
 fn shortened(mut verdict: Verdict) -> Verdict {
     const MOST_CHARS: usize = channel::MOST_NEWS_BYTES / 8;
-    if let Verdict::Skipped(reason) | Verdict::Failed(reason) | Verdict::Broke(reason) =
-        &mut verdict
+    if let Verdict::Failed(Cause::Reported(reason) | Cause::Contract(reason)) = &mut verdict
         && let Some((cut, _)) = reason.char_indices().nth(MOST_CHARS)
     {
         reason.replace_range(cut.., "...");

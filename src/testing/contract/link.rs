@@ -3,12 +3,11 @@
 use std::io;
 use std::process::Command;
 
-use serde::{Deserialize, Serialize};
+use hostalloc_protocol::judge::{Progress, Told};
 
-use super::Report;
-use crate::allocator::channel::{self, Counted, Listener, Null};
+use crate::allocator::channel::{self, Listener};
 use crate::allocator::stacks::Picture;
-use crate::settings::CHILD_VARIABLE;
+use crate::settings::{CHILD_VARIABLE, INBOX_VARIABLE};
 
 /// The parent's end of one child's channel. Keep it until the child has ended.
 pub struct Link {
@@ -29,6 +28,7 @@ impl Link {
     /// Gives the other end to the first process under `command` that has hostalloc in it.
     pub fn attach(&self, command: &mut Command) {
         self.listener.attach(command);
+        command.env_remove(INBOX_VARIABLE);
         match &self.test {
             Some(test) => command.env(CHILD_VARIABLE, test),
             None => command.env_remove(CHILD_VARIABLE),
@@ -60,40 +60,9 @@ impl Link {
     }
 }
 
-/// What a child has said. One without hostalloc in it says nothing, which is the default.
-#[derive(Clone, Debug, Default)]
-pub struct Told {
-    /// Whether its heap is counted.
-    pub has_allocator: bool,
-    /// `Some` once a test with the attribute has begun.
-    pub attribute: Option<Progress>,
-    /// The figures of the whole process, if it lived to give them.
-    pub counted: Option<Counted>,
-    /// The last null that it got, and the refusal's message. It may have handled that.
-    pub latest_null: Option<(Null, String)>,
-    /// The null that std aborted over.
-    pub fatal_null: Option<(Null, String)>,
-    /// For the caller to set, if the test's `needs` were declared outside it.
-    pub needs_bytes: Option<usize>,
-}
-
-/// How far a test with the attribute has come.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Progress {
-    /// Its `needs`, which it takes from the shared budget by itself.
-    pub needs_bytes: Option<usize>,
-    /// Its `limit`.
-    pub limit_bytes: Option<usize>,
-    /// Whether it is in the shared budget's queue.
-    pub is_waiting: bool,
-    /// `Some` once it has ended.
-    pub report: Option<Report>,
-}
-
-impl Progress {
-    pub(super) fn post(&self) {
-        if let Some(channel) = channel::inherited() {
-            channel.post_news(&serde_json_wasm::to_vec(self).expect("progress is plain data"));
-        }
+/// Tells the parent how far this process's one test has come.
+pub(super) fn post(progress: &Progress) {
+    if let Some(channel) = channel::inherited() {
+        channel.post_news(&serde_json_wasm::to_vec(progress).expect("progress is plain data"));
     }
 }

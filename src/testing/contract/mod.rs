@@ -4,7 +4,6 @@ mod announce;
 mod body;
 mod child;
 pub mod command;
-mod judge;
 mod link;
 mod parent;
 mod relay;
@@ -12,9 +11,11 @@ pub mod returned;
 
 use std::time::Duration;
 
+use hostalloc_protocol::Cause;
+use hostalloc_protocol::judge::{Report, Verdict};
+
 pub use announce::advice;
-pub use judge::{Ending, Harness, Report, Verdict, judge};
-pub use link::{Link, Progress, Told};
+pub use link::Link;
 
 use crate::allocator::sites::Peak;
 use crate::allocator::{admission, api};
@@ -91,6 +92,10 @@ impl Test {
     }
 }
 
+fn broke(reason: impl Into<String>) -> Verdict {
+    Verdict::Failed(Cause::Contract(reason.into()))
+}
+
 fn saturate(bytes: u64) -> usize {
     usize::try_from(bytes).unwrap_or(usize::MAX)
 }
@@ -122,11 +127,13 @@ fn run_and_announce(test: &'static Test) -> Outcome {
         };
         report
     });
-    let verdict = report.verdict.heeding_on_skip();
+    let verdict = report
+        .verdict
+        .heeding_skips(settings::get().on_skip == settings::OnSkip::Fail);
     let counted = report.counted.unwrap_or_default();
     let end = records::End {
         outcome: verdict.outcome(),
-        reason: verdict.reason().map(Into::into),
+        reason: verdict.cause().map(Cause::to_string),
         peak_heap_bytes: counted.peak_heap,
         peak_pinned_bytes: counted.peak_pinned,
         allocations: counted.allocations,
@@ -136,6 +143,9 @@ fn run_and_announce(test: &'static Test) -> Outcome {
         wanted_bytes: report.wanted_bytes,
         limit_bytes: test.limit(),
         needs_bytes: test.needs(),
+        // A child has its process's limit to itself already.
+        might_fit_alone: report.lacked_headroom
+            || (report.might_fit_alone && !test.runs_in_child()),
         threads_missing: reach == Reach::Scope && !test.runs_in_child(),
     };
     record.end_with_picture(end, picture.as_ref());
@@ -151,7 +161,7 @@ fn run_and_announce(test: &'static Test) -> Outcome {
 fn in_turn(test: &Test, run: impl FnOnce() -> Report) -> Report {
     if test.has_contract() && !api::is_installed() {
         let how = api::HOW_TO_INSTALL;
-        return Verdict::Broke(format!("its contract needs the allocator; add {how}")).into();
+        return broke(format!("its contract needs the allocator; add {how}")).into();
     }
     if settings::get().report.path().is_some() {
         // Its record would say that it used no memory.
@@ -162,18 +172,7 @@ fn in_turn(test: &Test, run: impl FnOnce() -> Report) -> Report {
     };
     let (report, waited) = match budget::acquire(test.name(), bytes) {
         Ok(share) => (run(), share.waited()),
-        Err(denied) => {
-            let verdict = match denied.is_skip() {
-                true => Verdict::Skipped(denied.to_string()),
-                false => Verdict::Broke(denied.to_string()),
-            };
-            let report = Report {
-                wanted_bytes: denied.is_skip().then_some(bytes),
-                lacked_headroom: denied.lacked_headroom(),
-                ..verdict.into()
-            };
-            (report, denied.waited())
-        }
+        Err(denied) => (denied.report(), denied.waited()),
     };
     Report {
         waited_ms: waited.as_millis() as u64,

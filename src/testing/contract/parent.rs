@@ -5,12 +5,13 @@ use std::process::{Command, ExitStatus};
 
 use super::child::PARENT_ARGUMENT;
 use super::command::{target_runner, this_executable, through_target_runner};
-use super::{Ending, Harness, Link, Report, Verdict, judge, relay};
+use super::{Link, broke, relay};
 use crate::allocator::stacks::Picture;
 use crate::os;
+use hostalloc_protocol::judge::{Ending, Heard, Report, judge};
 
 pub fn run_in_child(name: &str) -> (Report, Option<Picture>) {
-    let broke = |reason| (Verdict::Broke(reason).into(), None);
+    let broke = |reason: String| (broke(reason).into(), None);
     let (link, status) = match start_and_wait(name) {
         Ok(ended) => ended,
         Err(error) => return broke(format!("its child process cannot be started: {error}")),
@@ -19,7 +20,7 @@ pub fn run_in_child(name: &str) -> (Report, Option<Picture>) {
     if told.attribute.is_none() {
         return broke(format!("its process did not run it ({status})"));
     }
-    let report = judge(&told, &Ending::Exited(status), Harness::Silent);
+    let report = judge(&told, &Ending::Exited(status), Heard::Nothing);
     (report, link.picture())
 }
 

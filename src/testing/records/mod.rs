@@ -59,6 +59,8 @@ pub struct End {
     pub needs_bytes: Option<usize>,
     /// Whether the figures may leave out threads that worked for it.
     pub threads_missing: bool,
+    /// Whether it ended over a refusal that other tests may have caused.
+    pub might_fit_alone: bool,
 }
 
 /// A test that has started. Dropped without [`Open::end`], it reads as unfinished.
@@ -71,9 +73,14 @@ pub struct Open {
     started: Instant,
 }
 
+/// Whether the runner takes this process's records, and so shows their verdicts too.
+pub fn go_to_the_runner() -> bool {
+    file::inbox().is_some()
+}
+
 /// Writes the start record of a test.
 pub fn start(key: TestId) -> Open {
-    if settings::get().report.path().is_none() {
+    if settings::get().report.path().is_none() && !go_to_the_runner() {
         return Open {
             key: None,
             has_own_process: false,
@@ -118,9 +125,12 @@ impl Open {
             };
             let resident_bytes = end.resident_bytes.or_else(own_resident);
             let was_refused = end.wanted_bytes.is_some();
-            // Naming comes last: it takes more time and memory than a small test does.
-            let picture =
-                picture.filter(|it| was_refused || it.peak_bytes() >= LEAST_EXPLAINED_BYTES);
+            // Naming comes last: it takes more time and memory than a small test does. The
+            // runner has samples of its own, and names them outside this process.
+            let is_notable = |picture: &Picture| {
+                picture.peak_bytes() >= LEAST_EXPLAINED_BYTES && !go_to_the_runner()
+            };
+            let picture = picture.filter(|picture| was_refused || is_notable(picture));
             let peak = picture.map(Peak::of).unwrap_or_default();
             let setup = setup::get();
             file::append(&Record {
@@ -141,6 +151,7 @@ impl Open {
                 limit_bytes: wide(end.limit_bytes),
                 needs_bytes: wide(end.needs_bytes),
                 threads_missing: end.threads_missing,
+                might_fit_alone: end.might_fit_alone,
                 stacks: peak.lines,
                 refused: peak.refused.filter(|_| was_refused),
                 heap_over_time: picture.map(series_of).unwrap_or_default(),

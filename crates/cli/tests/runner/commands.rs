@@ -100,3 +100,41 @@ fn the_cmake_recipe_in_the_manual_works() {
     .says("huge (Skipped)")
     .says("hostalloc: FAILED hog: held");
 }
+
+#[test]
+fn named_runs_of_one_parent_are_reported_together() {
+    let project = Project::empty();
+    let start = |number| {
+        project
+            .command(HOSTALLOC, &format!("run --name t{number} -- true"))
+            .spawn()
+            .unwrap()
+    };
+    let runs: Vec<_> = (0..32).map(start).collect();
+    assert!(
+        runs.into_iter()
+            .all(|mut run| run.wait().unwrap().success())
+    );
+    project.hostalloc("run --name t7 -- false").exits(1);
+    project
+        .hostalloc("report")
+        .says("32 tests: 31 passed, 1 failed");
+    project.hostalloc("run -- true").exits(0);
+    project.hostalloc("report").says("1 test: 1 passed");
+}
+
+#[test]
+fn a_small_limit_on_file_sizes_kills_nothing() {
+    let line = format!("ulimit -f 2100; exec '{HOSTALLOC}' run -- true");
+    run(Project::empty().command("sh", "-c").arg(line)).exits(0);
+}
+
+#[test]
+fn an_entry_that_serves_no_test_is_pointed_out() {
+    let project = Project::empty();
+    project.configure("[[tests]]\nmatch = 'a\u{a0}b'\nlimit = '1G'");
+    run(project
+        .command(HOSTALLOC, "run --name")
+        .args(["a b", "--", "true"]))
+    .says("matches no test");
+}

@@ -29,20 +29,19 @@ fn output_and_status_are_those_of_cargo_test() {
         "-- --list",
     ] {
         let words = format!("test --lib {words} --test-threads 1");
-        let (theirs, ours) = (
-            run(&mut project.command(env!("CARGO"), &words)),
-            project.hostalloc(&words),
-        );
-        assert_eq!(
-            without_times(&ours),
-            without_times(&theirs),
-            "{words}\n{}",
-            ours.err
-        );
-        assert_eq!(ours.status, theirs.status, "{words}");
-        ours.never_says("logfile");
+        let theirs = run(&mut project.command(env!("CARGO"), &words));
+        for mode in ["test", "test --isolate"] {
+            let ours = project.hostalloc(&words.replacen("test", mode, 1));
+            assert_eq!(
+                without_times(&ours),
+                without_times(&theirs),
+                "{mode}: {words}\n{}",
+                ours.err
+            );
+            assert_eq!(ours.status, theirs.status, "{words}");
+            ours.never_says("logfile");
+        }
     }
-    project.hostalloc("test").says("use --per-binary");
     project
         .hostalloc("test -- --bogus")
         .exits(101)
@@ -56,18 +55,21 @@ fn output_and_status_are_those_of_cargo_test() {
 #[test]
 fn an_unruly_test_costs_only_itself() {
     let project = Project::new(include_str!("suites/unruly.rs"));
-    let ran = project.hostalloc("test --lib --limit 100M");
-    let daemon = project.take_log();
-    assert!(is_alive(daemon.trim()));
-    signal(daemon.trim().parse().unwrap(), libc::SIGKILL);
-    assert!(ran.out.len() < 3 << 20);
-    ran.exits(101)
-        .says("4 passed; 3 failed")
-        .says("FAILED exits_early: its process ended before the test did")
-        .says("last words\nhostalloc: FAILED aborts:")
-        .says("of output left out")
-        .says("the end")
-        .never_says("over its limit");
+    for mode in ["", "--isolate"] {
+        let ran = project.hostalloc(&format!("test --lib {mode}"));
+        let daemons = project.take_log();
+        assert!(is_alive(daemons.lines().last().unwrap()), "{mode}");
+        for daemon in daemons.lines().filter(|daemon| is_alive(daemon)) {
+            signal(daemon.parse().unwrap(), libc::SIGKILL);
+        }
+        assert!(ran.out.len() > 5 << 20, "{mode}");
+        ran.exits(101)
+            .says("4 passed; 3 failed")
+            .says("FAILED exits_early: its process ended before the test did")
+            .says("last words\nhostalloc: FAILED aborts:")
+            .says("the end")
+            .never_says("logfile");
+    }
 }
 
 #[test]
@@ -125,35 +127,58 @@ fn workspaces_profiles_other_harnesses_and_the_users_runner_work() {
 }
 
 #[test]
-fn tests_that_share_a_process_can_go_on_doing_so() {
+fn tests_share_a_process_unless_they_are_isolated() {
     let project = Project::new(
         "static SET: std::sync::OnceLock<()> = std::sync::OnceLock::new();
          #[test] fn a() { SET.set(()).unwrap() }
          #[test] fn b() { SET.get().unwrap(); }",
     );
-    project
-        .hostalloc("test --lib -- --test-threads=1")
-        .exits(101);
-    project
-        .hostalloc("test --lib --per-binary -- --test-threads=1")
-        .exits(0);
-    project.configure("[[tests]]\nbinary = 'suite'\nper-binary = true");
-    project.hostalloc("test --lib -- --test-threads=1").exits(0);
+    for (file, option, status) in [
+        ("", "", 0),
+        ("", "--isolate", 101),
+        ("isolate = true", "", 101),
+        ("isolate = true", "--per-binary", 0),
+        ("[[tests]]\nmatch = 'b'\nisolate = true", "", 101),
+        (
+            "[[tests]]\nbinary = 'suite'\nper-binary = true",
+            "--isolate",
+            0,
+        ),
+    ] {
+        project.configure(file);
+        project
+            .hostalloc(&format!("test --lib {option} -- --test-threads=1"))
+            .exits(status);
+    }
 }
 
 #[test]
-fn a_binary_with_serial_test_runs_one_test_at_a_time() {
+fn a_service_outlives_the_test_that_started_it() {
     let project = Project::new(
-        "include!(\"memory.rs\");
-         mod serial_test { pub fn work() { super::log(\"in\"); super::pause(300); super::log(\"out\") } }
-         #[test] fn a() { serial_test::work() }
-         #[test] fn b() { serial_test::work() }",
+        r#"include!("memory.rs");
+        #[test] fn starts() { shell("until [ -e go ]; do sleep 0.05; done; echo listening; echo too >&2; echo alive >log"); }"#,
     );
-    project
-        .hostalloc("test --lib")
-        .exits(0)
-        .says("one at a time");
-    assert_eq!(project.take_log(), "in\nout\nin\nout\n");
+    for mode in ["", "--isolate"] {
+        let mut command = project.command(HOSTALLOC, &format!("test --lib {mode}"));
+        let out = std::fs::File::create(project.path("out")).unwrap();
+        assert!(
+            command
+                .stdout(out)
+                .stderr(Stdio::null())
+                .status()
+                .unwrap()
+                .success()
+        );
+        project.write("go", "");
+        assert_eq!(project.await_log(), "alive\n");
+        std::fs::remove_file(project.path("go")).unwrap();
+        until(|| {
+            !mode.is_empty()
+                || std::fs::read_to_string(project.path("out"))
+                    .unwrap()
+                    .contains("listening")
+        });
+    }
 }
 
 #[test]

@@ -15,14 +15,19 @@ const RUNAWAYS: [&str; 6] = [
 #[test]
 fn each_kind_of_runaway_costs_one_test() {
     let project = Project::new(HOGS);
+    let mut shared = project.hostalloc("test --lib --limit 100MiB").exits(101);
+    for test in RUNAWAYS {
+        shared = shared.says(&format!("hostalloc: FAILED {test}: held "));
+    }
+    shared.says("3 passed; 6 failed");
+
     let mut ran = project
-        .hostalloc("test --no-fail-fast --limit 100MiB")
+        .hostalloc("test --isolate --no-fail-fast --limit 100MiB")
         .exits(101);
     for test in RUNAWAYS {
         ran = ran.says(&format!("hostalloc: FAILED {test}: held "));
     }
     ran.says("over its limit of 100.0 MiB (--limit)")
-        .says("#[global_allocator]")
         .says("3 passed; 6 failed")
         .says("FAILED src/lib.rs - (line 1): held")
         .says("FAILED src/lib.rs - (line 7): held")
@@ -190,7 +195,7 @@ fn a_spike_that_no_look_saw_still_fails_and_a_mapped_file_does_not() {
         }"#,
     );
     (project
-        .hostalloc("test --lib --limit 40M -- --test-threads=1")
+        .hostalloc("test --lib --isolate --limit 40M -- --test-threads=1")
         .exits(101))
     .says("file ... ok")
     .says("FAILED spike: held");

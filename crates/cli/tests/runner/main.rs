@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")] // Elsewhere tests run unwatched: see `command/unwatched.rs`.
 
+mod batches;
 mod commands;
 mod configuration;
 mod like_cargo;

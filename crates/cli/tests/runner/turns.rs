@@ -14,8 +14,9 @@ fn a_collision_is_run_again_and_then_remembered() {
     test("")
         .exits(0)
         .says("2 passed; 0 failed")
-        .says("1 run again alone");
-    assert_eq!(project.take_log().matches("start").count(), 3);
+        .says("2 run again")
+        .says("1 at a time");
+    assert_eq!(project.take_log().matches("start").count(), 4);
     assert_eq!(project.reported("first")["runs"], 1);
     assert_eq!(project.reported("second")["runs"], 1);
     project.write("base.json", project.hostalloc("report --format json").out);
@@ -51,7 +52,7 @@ fn a_measured_peak_never_makes_a_skip() {
 }
 
 #[test]
-fn under_nextest_a_collision_fails_one_test_once() {
+fn under_nextest_a_collision_runs_again() {
     if !is_installed("cargo-nextest") {
         return;
     }
@@ -59,7 +60,22 @@ fn under_nextest_a_collision_fails_one_test_once() {
     let words = "nextest run -j2 --no-fail-fast --budget 100MiB";
     project
         .hostalloc(words)
+        .exits(0)
+        .says("2 tests watched, 1 run again");
+    project.hostalloc(words).exits(0).never_says("run again");
+    fs::remove_file(project.path("target/hostalloc/peaks")).unwrap();
+    project
+        .hostalloc(&format!("{words} --no-rerun"))
         .exits(100)
         .says("1 passed, 1 failed");
-    project.hostalloc(words).exits(0);
+}
+
+#[test]
+fn isolated_tests_take_turns_too() {
+    let project = Project::new(CROWD);
+    let words = "test --lib --isolate --budget 100MiB";
+    project.hostalloc(words).exits(0).says("1 run again");
+    assert_eq!(project.take_log().matches("start").count(), 3);
+    project.hostalloc(words).exits(0).never_says("run again");
+    assert_eq!(project.take_log(), IN_TURN);
 }

@@ -13,9 +13,9 @@ fn aborts() {
 }
 
 #[test]
-fn prints_without_end() {
+fn prints_a_lot() {
     let line = "x".repeat(MIB);
-    (0..200).for_each(|_| println!("{line}"));
+    (0..5).for_each(|_| println!("{line}"));
     panic!("the end");
 }
 
@@ -27,7 +27,7 @@ fn fine_redirects_its_output() {
 
 #[test]
 fn fine_leaves_a_daemon() {
-    log(&shell("exec sleep 60").id().to_string());
+    log(&shell("exec sleep 60 >/dev/null 2>&1").id().to_string());
 }
 
 #[test]

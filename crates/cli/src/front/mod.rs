@@ -1,0 +1,254 @@
+//! The process that the user starts: it plans the run, starts it, and sums it up.
+
+#[cfg_attr(not(target_os = "linux"), path = "child_unwatched.rs")]
+mod child;
+mod gate;
+mod summary;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::{env, path};
+
+use anyhow::{Context, Result, bail};
+use hostalloc::__private::budget::SOURCE_VARIABLE;
+use hostalloc::__private::settings;
+use tempfile::TempDir;
+
+use crate::cargo::{self, Tool, WATCH_ARGUMENT, Workspace};
+use crate::config::Config;
+use crate::options::{CargoArgs, Options, RunArgs, UNLIMITED};
+use crate::plan::{Plan, RUN_VARIABLE, Runner, TESTS_FAILED};
+use crate::report::{Gate, Tolerances};
+use crate::store::run::{Note, Run};
+use crate::store::{self, Lease, Store, learned};
+use crate::terminal::warn;
+use summary::Summary;
+
+const BUDGET_VARIABLE: &str = "HOSTALLOC_SHARED_LIMIT";
+
+pub fn test(args: CargoArgs) -> Result<ExitCode> {
+    through_cargo(Runner::Test, Tool::Test, &args.options, &args.arguments)
+}
+
+pub fn nextest(args: CargoArgs) -> Result<ExitCode> {
+    match args.arguments.split_first() {
+        Some((verb, rest)) if verb == "run" || verb == "r" => {
+            through_cargo(Runner::Nextest, Tool::Nextest, &args.options, rest)
+        }
+        _ => bail!("of nextest's commands only `run` is watched: cargo hostalloc nextest run"),
+    }
+}
+
+pub fn run(args: RunArgs) -> Result<ExitCode> {
+    let mut front = Front::new(
+        Runner::Run,
+        &args.options,
+        Workspace::around_here().as_ref(),
+    )?;
+    if let Some(obstacle) = child::obstacle() {
+        return unwatched(
+            Command::new(&args.command[0]).args(&args.command[1..]),
+            obstacle,
+        );
+    }
+    front.group = child::group(args.name.is_some());
+    front.member = format!("{:?}", args.name.as_ref().ok_or(&args.command));
+    (front.plan.needs, front.plan.name) = (args.needs, args.name);
+    let mut watcher = Command::new(env::current_exe()?);
+    watcher.args([WATCH_ARGUMENT, ""]).args(&args.command);
+    // The file may serve many commands. One that it does not serve at all hints at a mistake.
+    front.conduct(watcher, |_, notes| {
+        !notes
+            .iter()
+            .any(|note| matches!(note, Note::Matched { .. }))
+    })
+}
+
+/// The records of the last run that was started from here.
+pub fn last_run() -> Result<PathBuf> {
+    let store = store_of(Workspace::around_here().as_ref());
+    store
+        .last_records()
+        .context("no run has left records here; name a folder of records")
+}
+
+/// The tolerances in `.config/hostalloc.toml`.
+pub fn tolerances() -> Result<Tolerances> {
+    Ok(Config::load(Workspace::around_here().as_ref())?.into_tolerances())
+}
+
+fn store_of(workspace: Option<&Workspace>) -> Store {
+    Store::of(workspace.map(|workspace| &*workspace.target_directory))
+}
+
+fn through_cargo(
+    runner: Runner,
+    tool: Tool,
+    options: &Options,
+    words: &[OsString],
+) -> Result<ExitCode> {
+    let workspace = Workspace::of(words);
+    let mut front = Front::new(runner, options, workspace.as_ref())?;
+    if let Some(obstacle) = child::obstacle() {
+        return unwatched(
+            &mut cargo::unwatched(tool, words, workspace.as_ref()),
+            obstacle,
+        );
+    }
+    let invocation = cargo::watched(tool, words, workspace.as_ref())?;
+    for warning in &invocation.warnings {
+        warn(format_args!("warning: {warning}"));
+    }
+    front.plan.profile = Some(invocation.profile);
+    front.plan.runners = invocation.runners;
+    front.conduct(invocation.command, |passed, _| {
+        invocation.selects_everything && (passed || invocation.goes_on_after_failure)
+    })
+}
+
+fn unwatched(command: &mut Command, obstacle: &str) -> Result<ExitCode> {
+    warn(format_args!(
+        "warning: {obstacle}, so the tests run unwatched: no limit, budget or baseline applies"
+    ));
+    let status = command.status();
+    child::end_like(status.with_context(|| format!("cannot start {:?}", command.get_program()))?)
+}
+
+struct Front {
+    plan: Plan,
+    gate: Option<Gate>,
+    /// With the option or file that gave it.
+    budget: Option<(usize, String)>,
+    /// The runs that a report shows with this one, and which of them this one replaces.
+    group: Option<String>,
+    member: String,
+}
+
+impl Front {
+    /// Reads all that the user gave, so that bad input is refused before the build.
+    fn new(runner: Runner, options: &Options, workspace: Option<&Workspace>) -> Result<Self> {
+        let settings = settings::get();
+        let config = Config::load(workspace)?;
+        let by_file = config.budget.filter(|_| settings.shared_limit.is_none());
+        Ok(Self {
+            gate: options.gate.load(config.baseline.as_deref())?,
+            budget: (options.budget.map(|bytes| (bytes, "--budget".into())))
+                .or(by_file.map(|bytes| (bytes, config.path.display().to_string()))),
+            group: None,
+            member: String::new(),
+            plan: Plan {
+                runner,
+                limit: options.limit,
+                isolate: options.isolate || (config.isolate && !options.per_binary),
+                per_binary: options.per_binary || (config.per_binary && !options.isolate),
+                no_rerun: options.no_rerun,
+                report: settings.report.path().map(path::absolute).transpose()?,
+                store: store_of(workspace).0,
+                config,
+                ..Plan::default()
+            },
+        })
+    }
+
+    /// `has_seen_all` says whether an entry that matched no test serves none, given whether the
+    /// tests passed.
+    fn conduct(
+        mut self,
+        mut command: Command,
+        has_seen_all: impl Fn(bool, &[Note]) -> bool,
+    ) -> Result<ExitCode> {
+        let (run, lease, stand_in) = self.begin()?;
+        if let Some(gate) = &self.gate {
+            // Without it, a fresh machine only has no schedule.
+            let _ = learned::write_peaks(&run.baseline_peaks(), gate.peaks());
+        }
+        command.env(RUN_VARIABLE, &run.0);
+        if let Some((bytes, source)) = &self.budget {
+            let size = if *bytes == UNLIMITED {
+                "none".into()
+            } else {
+                format!("{bytes}B")
+            };
+            command
+                .env(BUDGET_VARIABLE, size)
+                .env(SOURCE_VARIABLE, source);
+        }
+        let ended = child::attend(&mut command, self.plan.runner);
+        let status = ended.with_context(|| format!("cannot start {:?}", command.get_program()))?;
+        if status.code().is_none() {
+            // Watchers that have outlived Cargo take this as the sign to stop their tests.
+            lease.front.unlock()?;
+            run.wait_for_watchers();
+        }
+
+        let notes = run.notes();
+        let summary = Summary::read(&run, &notes);
+        if self.plan.runner != Runner::Run || summary.tests() > 1 {
+            summary.print();
+        }
+        if summary.tests() > 0 && status.code().is_some() && has_seen_all(status.success(), &notes)
+        {
+            warn_of_idle_entries(&self.plan.config, &notes);
+        }
+        let kept_to_baseline = match self.gate.filter(|_| status.code().is_some()) {
+            Some(gate) => gate::judge(&gate, &run, summary.tests(), self.plan.config),
+            None => Ok(true),
+        };
+        // If this fails, the records are found where they are.
+        let _ = store::keep_records(run, &self.member);
+        drop(stand_in);
+        if !status.success() {
+            kept_to_baseline.unwrap_or_else(|error| {
+                warn(format_args!("{error:#}"));
+                false
+            });
+            child::end_like(status)
+        } else if summary.failed_a_doc_test() {
+            Ok(TESTS_FAILED.into())
+        } else {
+            Ok(u8::from(!kept_to_baseline?).into())
+        }
+    }
+
+    fn begin(&mut self) -> Result<(Run, Lease, Option<TempDir>)> {
+        let error = match Store(self.plan.store.clone()).begin(&self.plan, self.group.as_deref()) {
+            Ok((run, lease)) => return Ok((run, lease, None)),
+            Err(error) => error,
+        };
+        warn(format_args!(
+            "warning: cannot keep records and peaks in {:?}: {error}",
+            self.plan.store
+        ));
+        let stand_in = TempDir::new().context("cannot make a temporary folder")?;
+        self.plan.store = stand_in.path().into();
+        let (run, lease) = Store(self.plan.store.clone()).begin(&self.plan, None)?;
+        Ok((run, lease, Some(stand_in)))
+    }
+}
+
+fn warn_of_idle_entries(config: &Config, notes: &[Note]) {
+    for entry in &config.entries {
+        let is_noted = |is_first| {
+            notes.contains(&Note::Matched {
+                line: entry.line,
+                is_first,
+            })
+        };
+        let problem = match (is_noted(true), is_noted(false)) {
+            (true, _) => continue,
+            (false, true) => "has no effect: the first entry that matches a test wins",
+            (false, false) => "matches no test",
+        };
+        let pattern = entry
+            .test
+            .clone()
+            .or(entry.binary.clone())
+            .map(String::from);
+        let (file, pattern) = (config.path.display(), pattern.unwrap_or_default());
+        warn(format_args!(
+            "warning: {file}:{}: {pattern:?} {problem}",
+            entry.line
+        ));
+    }
+}

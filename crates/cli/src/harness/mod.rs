@@ -1,0 +1,46 @@
+//! The test harnesses. Each lists its tests, makes a command for some, and reports their starts and
+//! ends; see [`crate::supervise::harness::Harness`].
+
+mod command;
+mod executable;
+mod libtest;
+mod nextest;
+mod pipes;
+mod rustdoc;
+
+use std::process::ExitCode;
+use std::{env, io};
+
+use anyhow::Result;
+
+use crate::cargo::WATCH_ARGUMENT;
+use crate::plan::Runner;
+use crate::supervise::RELAY_ARGUMENT;
+use crate::watcher::Watcher;
+
+/// `Some` if the runner started this process for a job of its own, once that job is done.
+pub fn serve_if_asked() -> Option<Result<ExitCode>> {
+    let mut words = env::args_os().skip(1).peekable();
+    if words.next_if_eq(RELAY_ARGUMENT).is_some() {
+        let copied = io::copy(&mut io::stdin(), &mut io::stdout());
+        return Some(Ok(u8::from(copied.is_err()).into()));
+    }
+    if words.next_if_eq(WATCH_ARGUMENT).is_some() {
+        let triple = words.next().unwrap_or_default();
+        return Some(
+            Watcher::new(&triple.to_string_lossy(), words.collect()).and_then(|it| serve(&it)),
+        );
+    }
+    let (triple, program) = rustdoc::merged_program()?;
+    let line = [program].into_iter().chain(words).collect();
+    Some(Watcher::new(&triple, line).and_then(|watcher| rustdoc::run_merged_one(&watcher)))
+}
+
+fn serve(watcher: &Watcher) -> Result<ExitCode> {
+    match watcher.plan.runner {
+        Runner::Run => command::run(watcher),
+        Runner::Nextest => nextest::run(watcher),
+        Runner::Test if rustdoc::is_doc_test(watcher.program()) => rustdoc::run(watcher),
+        Runner::Test => libtest::run(watcher),
+    }
+}

@@ -1,0 +1,313 @@
+//! One batch while its process runs.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use hostalloc::__private::budget::{self, WATCHED_VARIABLE};
+use hostalloc::__private::child::Link;
+use hostalloc_protocol::Cause;
+use hostalloc_protocol::judge::{Told, Verdict};
+
+use super::gauge::Gauge;
+use super::harness::{Harness, News, Reader, Said};
+use super::inbox::Inbox;
+use super::stop::Stop;
+use super::suite::Suite;
+use super::trials::{Serial, Trials};
+use super::turn::Turn;
+use crate::events::Event;
+use crate::meter::pace;
+use crate::plan::{LIMIT_VARIABLE, Terms};
+use crate::policy::batch::{Purpose, Test};
+use crate::policy::blame::Suspect;
+use crate::sampling::{Attribution, Samples, Start};
+use crate::system::{self, Exit, Role};
+
+/// A killed process that is stuck in a driver is waited for no longer.
+const TIME_TO_DIE: Duration = Duration::from_secs(5);
+
+pub struct Running {
+    pub turn: Turn,
+    /// Those of its first test.
+    pub terms: Terms,
+    pub gauge: Gauge,
+    pub reader: Box<dyn Reader>,
+    pub samples: Samples,
+    pub trials: Trials,
+    pub exit: Option<Exit>,
+    pub stop: Option<Stop>,
+    /// Whether tests in other processes ran meanwhile.
+    pub had_company: bool,
+    /// Whether a test has had its verdict.
+    pub has_progress: bool,
+    /// Ended in a way that other tests may have caused.
+    pub in_doubt: Vec<Test>,
+    /// What the tests that have records kept.
+    pub kept: usize,
+    /// Whether the batch is known to run one test, whose verdict then waits for the exit status.
+    pub is_single: bool,
+    pub attribution: Attribution,
+    pub inbox: Option<Inbox>,
+    /// `None` if the system would not give the memory, as under a small `ulimit -f`.
+    pub link: Option<Link>,
+    killed_at: Option<Instant>,
+}
+
+impl Running {
+    /// Fails with the turn, and why it cannot start.
+    pub fn start(
+        turn: Turn,
+        harness: &mut dyn Harness,
+        suite: &Suite,
+    ) -> Result<Self, Box<(Turn, Cause, io::ErrorKind)>> {
+        let watcher = suite.watcher;
+        let fail = |turn, program: &std::ffi::OsStr, error: io::Error| {
+            let cause = Cause::CannotStart {
+                program: format!("{program:?}"),
+                error: error.to_string(),
+            };
+            Box::new((turn, cause, error.kind()))
+        };
+        let mut launch = match harness.launch(&suite.selection(&turn.batch)) {
+            Ok(launch) => launch,
+            Err(error) => return Err(fail(turn, watcher.program().as_ref(), error)),
+        };
+        let (command, terms) = (&mut launch.command, suite.terms_of(&turn.batch));
+        let tokens = budget::enclosing_tokens().into_iter().chain([turn.token]);
+        let tokens: Vec<String> = tokens.map(|token| token.to_string()).collect();
+        command.env(WATCHED_VARIABLE, tokens.join(","));
+        if terms.overrides_variable {
+            command.env_remove(LIMIT_VARIABLE);
+        }
+        let link = Link::new(launch.libtest_test.as_deref()).ok();
+        link.iter().for_each(|link| link.attach(command));
+        let is_whole = launch.attribution == Attribution::Whole;
+        let inbox = (!is_whole).then(|| Inbox::attach(command).ok()).flatten();
+        let samples = Samples::attach(
+            command,
+            watcher.program(),
+            launch.attribution,
+            &watcher.plan.store,
+        );
+        let pid = match system::spawn(command, Role::Test) {
+            Ok(pid) => pid,
+            Err(error) => return Err(fail(turn, command.get_program(), error)),
+        };
+
+        let mut trials = Trials::default();
+        if is_whole {
+            trials.begin(turn.batch.tests[0]);
+        }
+        Ok(Self {
+            is_single: is_whole || turn.batch.tests.len() == 1,
+            turn,
+            terms,
+            gauge: Gauge::new(pid),
+            reader: launch.reader,
+            samples,
+            trials,
+            exit: None,
+            stop: None,
+            had_company: false,
+            has_progress: false,
+            in_doubt: Vec::new(),
+            kept: 0,
+            attribution: launch.attribution,
+            inbox,
+            link,
+            killed_at: None,
+        })
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.exit.is_none() && !self.is_being_killed()
+    }
+
+    pub fn told(&self) -> Told {
+        self.link.as_ref().map(Link::told).unwrap_or_default()
+    }
+
+    /// Takes in what the harness and the sampler have to say.
+    pub fn listen(&mut self, harness: &dyn Harness, suite: &mut Suite) {
+        // In this order, each source knows at least the tests that the one before it does.
+        let (settled, starts, mut news) = (
+            self.samples.settled(false),
+            self.samples.starts(),
+            Vec::new(),
+        );
+        self.reader.read(&mut news);
+        self.take_news(news, starts, harness, suite);
+        for (owner, usage) in settled {
+            if let Some(serial) = self.trials.settle(owner, usage) {
+                self.record_if_final(serial, suite);
+            }
+        }
+    }
+
+    pub fn take_news(
+        &mut self,
+        news: Vec<News>,
+        starts: Vec<Start>,
+        harness: &dyn Harness,
+        suite: &mut Suite,
+    ) {
+        self.inbox.iter_mut().for_each(Inbox::read);
+        let mut steps = Vec::new();
+        // Owners are paired first, so that a test's peak is known when its end is judged.
+        for item in news {
+            match item {
+                News::Started(_) if self.attribution == Attribution::Whole => {}
+                News::Started(name) => {
+                    if self.trials.begin(suite.test(&name)) == 1 {
+                        steps.push(Step::Record(0));
+                    }
+                }
+                News::Ended { test, said, label } => {
+                    let test = suite.test(&test);
+                    steps.push(Step::End(test, self.trials.end(test), said, label));
+                }
+                News::Show(event) => steps.push(Step::Show(event)),
+            }
+        }
+        self.trials.pair(starts, harness, suite);
+        for step in steps {
+            match step {
+                Step::End(test, serial, said, label) => {
+                    self.end_trial(test, serial, (said, label), harness, suite)
+                }
+                Step::Record(serial) => self.record_if_final(serial, suite),
+                Step::Show(Event::Began { .. } | Event::Output(..)) if self.is_for_output() => {}
+                Step::Show(event) => suite.events.send(event),
+            }
+        }
+    }
+
+    pub fn is_for_output(&self) -> bool {
+        self.turn.batch.purpose == Purpose::Output
+    }
+
+    fn end_trial(
+        &mut self,
+        test: Test,
+        serial: Option<Serial>,
+        (said, label): (Said, Option<String>),
+        harness: &dyn Harness,
+        suite: &mut Suite,
+    ) {
+        if let Said::Ignored(why) = said {
+            self.trials.open.remove(&serial.unwrap_or(Serial::MAX));
+            self.has_progress = true;
+            suite.conclude(test, Verdict::Skipped(Cause::Reported(why)), label);
+            return;
+        }
+        let Some((serial, trial)) =
+            serial.and_then(|it| Some((it, self.trials.open.get_mut(&it)?)))
+        else {
+            return;
+        };
+        trial.said = Some((said, label));
+        trial.posted = self
+            .inbox
+            .as_mut()
+            .and_then(|inbox| inbox.take(&suite.entries[test].name));
+        let is_condemned = self
+            .stop
+            .as_ref()
+            .is_some_and(|stop| stop.guilty == Some(serial));
+        if self.is_single || is_condemned || self.turn.batch.purpose == Purpose::Output {
+            return;
+        }
+        let verdict = trial.verdict_as_said();
+        let has_collided = trial
+            .posted
+            .as_ref()
+            .is_some_and(|(report, _)| report.might_fit_alone);
+        let can_repeat = harness.manner().can_repeat && !suite.watcher.plan.no_rerun;
+        match verdict.cause() {
+            Some(cause) if has_collided && can_repeat => {
+                suite.interrupt(&[test], cause, None);
+                self.trials.open.remove(&serial);
+                self.in_doubt.push(test);
+            }
+            _ => {
+                trial.verdict = Some(suite.conclude(test, verdict, trial.label()));
+                self.has_progress = true;
+                self.record_if_final(serial, suite);
+            }
+        }
+    }
+
+    /// The first trial may yet turn out to have had the process to itself.
+    fn record_if_final(&mut self, serial: Serial, suite: &mut Suite) {
+        let is_final = self.trials.open.get(&serial).is_some_and(|trial| {
+            trial.verdict.is_some() && (trial.usage.is_some() || self.samples.absence().is_some())
+        });
+        if is_final && self.trials.count > 1 {
+            self.record_shared(serial, suite);
+        }
+    }
+
+    /// Records a concluded trial that shared the process.
+    pub fn record_shared(&mut self, serial: Serial, suite: &mut Suite) {
+        let Some(mut trial) = self.trials.open.remove(&serial) else {
+            return;
+        };
+        let has_allocator = trial.posted.is_some() && self.told().has_allocator;
+        let mut measured = trial.measurement(has_allocator);
+        measured.report.verdict = trial.verdict.unwrap_or_default();
+        measured.absence = self.samples.absence();
+        match &measured.usage {
+            Some(usage) if !usage.is_uncertain => {
+                suite.learn(trial.test, usage.peak, Some(usage.kept))
+            }
+            // For want of its own figure, its part of a batch that had to have fewer threads.
+            _ if self.turn.is_narrowed => suite.learn(
+                trial.test,
+                self.gauge.tree.peak / self.turn.batch.threads,
+                None,
+            ),
+            _ => {}
+        }
+        self.kept += measured.usage.as_ref().map_or(0, |usage| usage.kept);
+        suite.record(trial.test, measured);
+    }
+
+    pub fn suspect(&self) -> Suspect {
+        let held = self.gauge.tree.held;
+        let declared = || self.told().attribute?.needs_bytes;
+        let needs = self.turn.promised_bytes().or_else(declared);
+        Suspect {
+            is_past_its_needs: needs.is_none_or(|needs| held > needs),
+            is_growing: self.gauge.is_growing(),
+            beyond_share: held.saturating_sub(self.turn.batch.share_bytes),
+            held,
+            token: self.turn.token,
+        }
+    }
+
+    /// Says whether any of its processes was still there.
+    pub fn kill(&mut self) -> bool {
+        self.killed_at.get_or_insert_with(Instant::now);
+        self.gauge.next_look = Instant::now() + pace::SHORTEST;
+        self.gauge.tree.kill()
+    }
+
+    pub fn is_being_killed(&self) -> bool {
+        self.killed_at.is_some()
+    }
+
+    /// A killed batch is over only when its memory is back.
+    pub fn is_over(&mut self) -> bool {
+        match self.killed_at {
+            Some(at) => (!self.kill() && self.exit.is_some()) || at.elapsed() > TIME_TO_DIE,
+            None => self.exit.is_some(),
+        }
+    }
+}
+
+/// What a piece of news calls for, in the order in which it came.
+enum Step {
+    End(Test, Option<Serial>, Said, Option<String>),
+    Record(Serial),
+    Show(Event),
+}

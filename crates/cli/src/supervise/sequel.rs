@@ -1,0 +1,247 @@
+//! Gives the schedule its facts, and carries out what it finds.
+
+use std::io::{self, ErrorKind};
+
+use hostalloc_protocol::judge::{Report, Verdict};
+use hostalloc_protocol::{Breach, Cause};
+
+use super::Conclusion;
+use super::finish::{Exited, Finished};
+use super::harness::Harness;
+use super::pressure::Pressure;
+use super::running::Running;
+use super::suite::Suite;
+use super::turn::Turn;
+use crate::events::{Event, Remark, Sender};
+use crate::policy::batch::{self, Batch, Pile, Purpose, Room, Test};
+use crate::policy::schedule::{End, Finding, Schedule};
+use crate::store::learned::Lesson;
+use crate::store::run::Note;
+use crate::terminal::warn;
+use crate::watcher::Watcher;
+
+pub struct Sequel {
+    pub schedule: Schedule,
+    /// The last batch of several tests that broke off: why, and what had piled up in it.
+    last_break: Option<(Cause, Pile)>,
+    exited: Exited,
+    batches: usize,
+}
+
+impl Sequel {
+    pub fn plan<'a>(
+        watcher: &'a Watcher,
+        harness: &mut dyn Harness,
+        events: Sender,
+        pressure: &Pressure,
+    ) -> io::Result<(Suite<'a>, Self)> {
+        let (manner, binary) = (harness.manner(), harness.binary());
+        let mut listed = manner.lists_cheaply.then(|| harness.list()).transpose()?;
+        let only = listed
+            .as_ref()
+            .filter(|listed| listed.len() == 1)
+            .map(|it| &*it[0].name);
+        let mut suite = Suite::new(watcher, binary, only, events);
+        let of_binary = suite.learned.get("");
+        if listed.is_none() && (watcher.plan.may_divide(&suite.binary) || of_binary.pile.is_some())
+        {
+            listed = Some(harness.list()?);
+        }
+        let available = pressure.spare().saturating_add(pressure.held_by_peers());
+        let room = Room {
+            threads: manner.threads,
+            capacity: pressure.capacity().min(available).max(1),
+            overlaps: watcher.plan.isolate,
+            adds_up: of_binary.adds_up,
+            pile: of_binary.pile,
+        };
+        let mut batches = match listed {
+            Some(listed) => {
+                suite.add_listed(listed);
+                batch::divide(&suite.known, room)
+            }
+            None => Vec::new(),
+        };
+        if batches.is_empty() {
+            let peak = suite.learned.highest_peak().saturating_mul(manner.threads);
+            batches.push(Batch {
+                tests: Vec::new(),
+                purpose: Purpose::Everything,
+                threads: manner.threads,
+                share_bytes: if manner.lists_cheaply {
+                    0
+                } else {
+                    peak.min(room.capacity)
+                },
+                overlaps: false,
+            });
+        }
+        let sequel = Self {
+            // A rerun may ask for all that there could be.
+            schedule: Schedule::new(
+                batches,
+                Room {
+                    capacity: pressure.capacity(),
+                    ..room
+                },
+            ),
+            last_break: None,
+            exited: Exited::NeverStarted(None),
+            batches: 0,
+        };
+        Ok((suite, sequel))
+    }
+
+    pub fn next<'a>(
+        &mut self,
+        running: impl ExactSizeIterator<Item = &'a Batch>,
+        is_waiting: bool,
+        harness: &dyn Harness,
+        suite: &mut Suite,
+    ) -> Option<Turn> {
+        let batch = self.schedule.next(running, is_waiting)?;
+        self.batches += 1;
+        if let Some(source) = (self.batches > 1)
+            .then(|| harness.changed_source())
+            .flatten()
+        {
+            let report = Verdict::Failed(Cause::StaleBinary { source }).into();
+            for batch in [batch].into_iter().chain(self.schedule.abandon()) {
+                refuse(&batch, &report, Default::default(), suite);
+            }
+            return None;
+        }
+        let name = match batch.tests[..] {
+            [only] => suite.id(only).name().into(),
+            _ => suite.binary.binary.clone(),
+        };
+        let needs = batch
+            .tests
+            .first()
+            .and_then(|&test| suite.known[test].needs);
+        Some(Turn::new(batch, name, needs, harness.manner().threads))
+    }
+
+    /// The batch cannot start. `error` is the system's reason, if that is why.
+    pub fn refuse(
+        &mut self,
+        turn: &Turn,
+        report: &Report,
+        error: Option<ErrorKind>,
+        suite: &mut Suite,
+    ) {
+        self.exited = Exited::NeverStarted(error);
+        refuse(&turn.batch, report, turn.waited, suite);
+    }
+
+    /// The user has asked the run to end.
+    pub fn give_up(&mut self, exited: Exited) {
+        self.exited = exited;
+        self.schedule.abandon();
+    }
+
+    pub fn after(
+        &mut self,
+        running: &Running,
+        finished: Finished,
+        harness: &mut dyn Harness,
+        suite: &mut Suite,
+    ) {
+        let (mut batch, mut left) = (running.turn.batch.clone(), finished.left);
+        self.exited = finished.exited;
+        let is_broken = !matches!(left.end, End::Complete | End::GaveUp);
+        if is_broken && batch.tests.is_empty() && !harness.manner().lists_cheaply {
+            match harness.list() {
+                Ok(listed) => batch.tests = suite.add_listed(listed),
+                Err(error) => suite.fail_binary(Cause::CannotStart {
+                    program: "the listing of the remaining tests".into(),
+                    error: error.to_string(),
+                }),
+            }
+        }
+        let is_unstarted = |test: &Test| {
+            !suite.entries[*test].is_done
+                && !left.running.contains(test)
+                && !left.in_doubt.contains(test)
+        };
+        left.unstarted = batch.tests.iter().copied().filter(is_unstarted).collect();
+        if is_broken && matches!(batch.purpose, Purpose::Everything | Purpose::Part) {
+            let pile = Pile {
+                held: left.peak,
+                kept: running.kept,
+            };
+            self.last_break = Some((finished.cause, pile));
+        }
+        if let Some(finding) = self.schedule.after(&batch, left, &suite.known)
+            && let Some((cause, pile)) = self.last_break.take()
+        {
+            act_on(finding, cause, pile, suite);
+        }
+    }
+
+    pub fn conclude(&self, suite: Suite) -> Conclusion {
+        suite.remark_on_interruptions();
+        suite
+            .watcher
+            .note_matches((0..suite.entries.len()).map(|test| suite.id(test)));
+        if let Err(error) = suite.learned.save() {
+            let store = &suite.watcher.plan.store;
+            warn(format_args!(
+                "warning: cannot keep the peaks in {store:?}: {error}"
+            ));
+        }
+        Conclusion {
+            has_failed: suite.has_failed,
+            verdict: suite.last_verdict,
+            exited: self.exited,
+        }
+    }
+}
+
+fn refuse(batch: &Batch, report: &Report, waited: std::time::Duration, suite: &mut Suite) {
+    match (batch.purpose, report.verdict.cause()) {
+        (Purpose::Output, _) => {
+            for test in suite.names(&batch.tests) {
+                let remark = Remark::OutputLost;
+                suite.events.send(Event::Remark { test, remark });
+            }
+        }
+        (_, Some(cause)) if batch.tests.is_empty() => suite.fail_binary(cause.clone()),
+        _ => suite.refuse(&batch.tests, report, waited),
+    }
+}
+
+fn act_on(finding: Finding, cause: Cause, pile: Pile, suite: &mut Suite) {
+    let (binary, of_binary) = (suite.binary.clone(), suite.learned.get(""));
+    match finding {
+        Finding::CannotBegin(tests) => {
+            suite.refuse(&tests, &Verdict::Failed(cause).into(), Default::default());
+        }
+        Finding::Unrepeated(tests) => suite.fail_binary(Cause::Unrepeated {
+            cause: cause.into(),
+            running: suite.names(&tests),
+        }),
+        Finding::Crowded { threads } => {
+            let adds_up = matches!(
+                cause,
+                Cause::Held {
+                    breach: Breach::Limit(_),
+                    ..
+                }
+            );
+            suite.learned.set(
+                "",
+                Lesson {
+                    adds_up,
+                    ..of_binary
+                },
+            );
+            suite.watcher.run.note(&Note::Crowded { binary, threads });
+        }
+        Finding::PiledUp => {
+            let pile = Some(pile).filter(|pile| pile.kept > 0).or(of_binary.pile);
+            suite.learned.set("", Lesson { pile, ..of_binary });
+            suite.watcher.run.note(&Note::PiledUp { binary });
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Holds a batch to its limit, and gathers the evidence when it has to be stopped.
+
+use std::time::Duration;
+
+use hostalloc_protocol::{Breach, Cause, Limit};
+
+use super::harness::Harness;
+use super::running::Running;
+use super::suite::Suite;
+use super::trials::{Serial, Trial};
+use crate::events::Scene;
+use crate::meter::pace;
+use crate::policy::batch::Purpose;
+use crate::policy::limit::{self, Evidence};
+use crate::policy::schedule::MOST_ATTEMPTS;
+use crate::sampling::{Attribution, Resident};
+
+/// Why the runner killed a batch.
+pub struct Stop {
+    pub cause: Cause,
+    pub held: usize,
+    /// The trial that fails for it, with no second attempt.
+    pub guilty: Option<Serial>,
+    pub scene: Scene,
+}
+
+impl Running {
+    /// Measures it, and stops it if a test is over its limit. All tests together have `room` left.
+    pub fn look(&mut self, room: usize, harness: &dyn Harness, suite: &mut Suite) {
+        let limit = self.limit(suite).map_or(usize::MAX, |limit| limit.bytes);
+        let (excused, peak) = (self.gauge.excused.0, self.gauge.tree.peak);
+        self.gauge
+            .measure(|held| room.min(limit.saturating_add(excused).saturating_sub(held)));
+        // What hostalloc takes after the test counts only against what all tests share.
+        if self.resident_at_end().is_some() {
+            self.gauge.tree.peak = peak;
+            return;
+        }
+        self.gauge.plot();
+        let held = self.gauge.tree.held;
+        match (self.trials.count, self.trials.running.len()) {
+            (0, _) => self.gauge.baseline = held,
+            (_, 0) => {}
+            _ => self.gauge.held_by_tests = held,
+        }
+        self.trials
+            .each_running(|trial| _ = trial.held_at_start.get_or_insert(held));
+        if held <= limit {
+            self.gauge.excused = Default::default();
+            return;
+        }
+        // The figure is of no use with the names of tests that have ended since.
+        self.listen(harness, suite);
+        if let Some(limit) = self
+            .limit(suite)
+            .filter(|limit| self.is_over_limit(limit.bytes))
+        {
+            self.stop(Breach::Limit(limit), false, harness, suite);
+        }
+    }
+
+    /// The resident size of its one test's process, once that test is over.
+    pub fn resident_at_end(&self) -> Option<usize> {
+        self.link.as_ref()?.resident_at_end(self.gauge.tree.root())
+    }
+
+    /// The tightest of the running tests'.
+    fn limit(&self, suite: &Suite) -> Option<Limit> {
+        if self.trials.running.is_empty() {
+            return self.terms.limit.clone();
+        }
+        let limits = self
+            .trials
+            .running()
+            .filter_map(|it| suite.entries[it.test].terms.limit.as_ref());
+        limits.min_by_key(|limit| limit.bytes).cloned()
+    }
+
+    fn is_over_limit(&mut self, limit: usize) -> bool {
+        let trials = [self.trials.count, self.trials.running.len()];
+        let gauge = &mut self.gauge;
+        match trials {
+            // Between two tests, only what has been taken since the last is charged.
+            [(1..), 0] if !self.is_single => {
+                let limit = limit.saturating_add(gauge.held_by_tests);
+                return gauge.tree.held > limit && gauge.tree.confirm() > limit;
+            }
+            [_, 0 | 1] => return gauge.tree.held > limit && gauge.tree.confirm() > limit,
+            _ => {}
+        }
+        // One test may have grown by what another has freed, so a close look is repeated.
+        let spare = limit
+            .saturating_add(gauge.excused.0)
+            .checked_sub(gauge.tree.held);
+        let slack = |spare| pace::time_to_take(spare).max(Duration::from_millis(20));
+        if gauge.excused.1 == trials && spare.is_some_and(|it| !gauge.close_look.is_due(slack(it)))
+        {
+            return false;
+        }
+        let (before, mut own) = (gauge.tree.confirm(), Vec::new());
+        gauge.close_look.run(|| {
+            let owners = self.trials.running().map(|trial| trial.owner);
+            own.extend(
+                owners.map(|owner| owner.map_or(0, |it| self.samples.resident(it).estimate)),
+            );
+        });
+        // What was freed while the samples were read is in neither figure.
+        let held = before.min(gauge.tree.confirm());
+        let charged = limit::charged(held, &own);
+        gauge.excused = (held - charged, trials);
+        charged > limit
+    }
+
+    /// Kills it for `breach`. In a collision, tests in other processes had a part in that.
+    pub fn stop(
+        &mut self,
+        breach: Breach,
+        is_collision: bool,
+        harness: &dyn Harness,
+        suite: &mut Suite,
+    ) {
+        self.gauge.tree.freeze();
+        self.listen(harness, suite);
+        let held = self.gauge.tree.held;
+        let is_lone = self.is_single && self.trials.count == 1;
+        let running = match is_lone {
+            true => self.trials.open.keys().copied().collect(),
+            false => self.trials.running.clone(),
+        };
+        let owners: Vec<_> = running
+            .iter()
+            .map(|serial| self.trials.open[serial].owner)
+            .collect();
+        let resident = |owner: &Option<_>| {
+            owner
+                .map(|it| self.samples.resident(it))
+                .unwrap_or_default()
+        };
+        let own: Vec<Resident> = owners.iter().map(resident).collect();
+        let trials = running.iter().map(|serial| &self.trials.open[serial]);
+        let evidence: Vec<_> = trials
+            .zip(&own)
+            .map(|(it, own)| self.evidence(it, *own, suite))
+            .collect();
+
+        let largest = (0..running.len()).max_by_key(|&index| own[index].estimate);
+        let is_alone = matches!(self.turn.batch.purpose, Purpose::Alone { .. });
+        let is_last_attempt = self.turn.batch.purpose
+            == Purpose::Alone {
+                attempt: MOST_ATTEMPTS,
+            }
+            || self.turn.has_waited_in_vain
+            || !harness.manner().can_repeat;
+        let is_shortage = !matches!(breach, Breach::Limit(_));
+        let together = Cause::Held {
+            bytes: held,
+            breach,
+            with_others: is_collision || running.len() > 1,
+        };
+        let (guilty, cause) = match limit::culprit(held, &evidence) {
+            Some(index) if running.len() > 1 => {
+                let limit = suite.entries[self.trials.open[&running[index]].test]
+                    .terms
+                    .limit
+                    .clone();
+                let by_itself = limit.map(|limit| Cause::Held {
+                    bytes: own[index].proven.max(own[index].estimate.min(held)),
+                    breach: Breach::Limit(limit),
+                    with_others: false,
+                });
+                (Some(index), by_itself.unwrap_or(together))
+            }
+            Some(index) if !is_collision => (Some(index), together),
+            _ if is_last_attempt || (is_alone && !is_collision) => (largest, together),
+            _ if is_shortage && suite.watcher.plan.no_rerun => {
+                (largest, Cause::NotRunAgain(together.into()))
+            }
+            _ => (None, together),
+        };
+        let scene = guilty.map(|index| Scene {
+            stacks: (self.samples).resident_stacks(owners[index].filter(|_| running.len() > 1)),
+            holder: self.gauge.tree.largest().filter(|_| running.len() == 1),
+            cases: self
+                .reader
+                .running_cases(&Vec::from_iter(self.gauge.tree.pids())),
+        });
+        self.stop = Some(Stop {
+            cause,
+            held,
+            guilty: guilty.map(|index| running[index]),
+            scene: scene.unwrap_or_default(),
+        });
+        self.kill();
+    }
+
+    fn evidence(&self, trial: &Trial, own: Resident, suite: &Suite) -> Evidence {
+        let beyond_baseline = |held: usize| held.saturating_sub(self.gauge.baseline);
+        let unexplained = beyond_baseline(self.gauge.tree.held).saturating_sub(own.estimate);
+        let at_start = trial.held_at_start.map_or(usize::MAX, beyond_baseline);
+        let inherited = if trial.is_first {
+            0
+        } else {
+            unexplained.min(at_start)
+        };
+        // In a shared process, what the attribute takes to name lines would pass for the test's.
+        let has_attribute = matches!(self.attribution, Attribution::Threads { .. })
+            && self
+                .inbox
+                .as_ref()
+                .is_some_and(|inbox| inbox.expects(&suite.entries[trial.test].name));
+        match has_attribute || trial.posted.is_some() {
+            true => Evidence::default(),
+            false => Evidence {
+                limit: suite.known[trial.test].limit,
+                proven: own.proven,
+                inherited: (!trial.had_company).then_some(inherited),
+            },
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! What happens to the other tests when their shared process is stopped or crashes.
+
+use crate::support::*;
+
+/// `meet(n)` returns once `n` tests of this process have called it, and at once in a test that runs alone.
+const PRELUDE: &str = r#"include!("memory.rs");
+    fn is_alone() -> bool { std::env::args().any(|word| word == "--test-threads=1") }
+    fn meet(tests: usize) {
+        use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+        static CAME: AtomicUsize = AtomicUsize::new(0);
+        CAME.fetch_add(1, SeqCst);
+        while !is_alone() && CAME.load(SeqCst) < tests { pause(1) }
+    }
+    fn is_first_time(name: &str) -> bool { std::fs::File::create_new(name).is_ok() }
+"#;
+
+fn project(tests: &str) -> Project {
+    Project::new(&format!("{PRELUDE}{tests}"))
+}
+
+#[test]
+fn a_hog_with_the_process_to_itself_runs_once_and_then_apart() {
+    let project = project(
+        r#"#[test] fn a() { log(&format!("a {}", std::process::id())) }
+        #[test] fn b_hog() { log("b"); pause(300); hold(200, 9000) }
+        #[test] fn c() { log(&format!("c {}", std::process::id())) }"#,
+    );
+    let words = "test --lib --limit 60M -- --test-threads=1";
+    let ran = project.hostalloc(words).exits(101);
+    assert!(
+        ran.out.starts_with(
+            "\nrunning 3 tests\ntest a ... ok\ntest b_hog ... FAILED\ntest c ... ok\n"
+        ),
+        "{ran:?}"
+    );
+    assert_eq!(
+        ran.out
+            .matches("test result: FAILED. 2 passed; 1 failed")
+            .count(),
+        1
+    );
+    assert_eq!(project.take_log().lines().count(), 3);
+
+    project
+        .hostalloc(words)
+        .exits(101)
+        .says("FAILED b_hog: held");
+    let log = project.take_log();
+    let processes: Vec<_> = log
+        .lines()
+        .filter_map(|line| line.split(' ').nth(1))
+        .collect();
+    assert_eq!(processes[0], processes[1], "{log}");
+}
+
+#[test]
+fn a_failure_before_a_stop_stays_a_failure_and_gets_its_output_back() {
+    let project = project(
+        r#"#[test] fn a_always() { println!("some clue"); panic!() }
+        #[test] fn b_once() { assert!(!is_first_time("b")) }
+        #[test] fn c_hog() { hold(200, 9000) }"#,
+    );
+    let mut command = project.command(HOSTALLOC, "test --lib --limit 60M -- --test-threads=1");
+    (run(&mut command).exits(101))
+        .says("0 passed; 3 failed")
+        .says("some clue")
+        .says("this output is from a second run of a_always")
+        .says("b_once failed, but its output was lost");
+}
+
+#[test]
+fn a_neighbour_that_fails_over_what_it_left_is_told_for_whom_it_was_killed() {
+    let project = project(
+        r#"#[test] fn hog() { meet(2); hold(200, 9000) }
+        #[test] fn tidy() { assert!(is_first_time("scratch")); meet(2); pause(9000) }"#,
+    );
+    (project.hostalloc("test --lib --limit 60M").exits(101))
+        .says("FAILED hog: held")
+        .says("the first attempt at tidy was killed because of hog");
+}
+
+#[test]
+fn a_crash_that_no_test_repeats_alone_still_fails_the_run() {
+    let project = project(
+        r#"#[test] fn a() { meet(2); if !is_alone() { std::process::abort() } }
+        #[test] fn b() { meet(2); if !is_alone() { pause(9000) } }"#,
+    );
+    (project.hostalloc("test --lib").exits(101))
+        .says("test result: FAILED. 2 passed; 0 failed")
+        .says("SIGABRT")
+        .says("none of which does that alone: a, b");
+}
+
+#[test]
+fn a_process_that_fails_before_or_after_its_tests_fails_the_run() {
+    let project = project(
+        r#"unsafe extern "C" { fn atexit(call: extern "C" fn()); }
+        extern "C" fn late() { unsafe { _exit(3) } }
+        extern "C" fn early() {
+            if std::env::var_os("EARLY").is_some() && !std::env::args().any(|word| word == "--list") { late() }
+        }
+        #[used] #[unsafe(link_section = ".init_array")] static EARLY: extern "C" fn() = early;
+        #[test] fn a() { unsafe { atexit(late) } }
+        #[test] fn b() {}"#,
+    );
+    project
+        .hostalloc("test --lib")
+        .exits(101)
+        .says("(exit status: 3), while no test was running");
+    run(project.command(HOSTALLOC, "test --lib").env("EARLY", "1"))
+        .exits(101)
+        .says("FAILED b: its process ended before the test began");
+}
+
+#[test]
+fn memory_that_piles_up_fails_no_test() {
+    let leaks = (0..8).map(|n| format!("#[test] fn t{n}() {{ std::mem::forget(black_box(vec![1_u8; 20 * MIB])); pause(150) }}\n"));
+    let project = project(&leaks.collect::<String>());
+    (project
+        .hostalloc("test --lib --limit 70M -- --test-threads=1")
+        .exits(0))
+    .says("8 passed; 0 failed")
+    .says("Memory piled up in suite");
+}
+
+#[test]
+fn a_test_may_close_the_log() {
+    let project = project(
+        r#"unsafe extern "C" { fn close(descriptor: i32) -> i32; }
+        #[test] fn a() {}
+        #[test] fn b_closes() { (3..64).for_each(|descriptor| _ = unsafe { close(descriptor) }) }
+        #[test] fn c_hog() { hold(200, 9000) }
+        #[test] fn d() {}"#,
+    );
+    for mode in ["", "--isolate"] {
+        (project
+            .hostalloc(&format!(
+                "test --lib {mode} --limit 60M -- --test-threads=1"
+            ))
+            .exits(101))
+        .says("3 passed; 1 failed")
+        .says("FAILED c_hog: held")
+        .never_says("io error");
+    }
+    if is_installed("cargo-nextest") {
+        project.hostalloc("nextest run closes").exits(0);
+    }
+}
+
+#[test]
+fn no_new_process_starts_once_a_source_has_changed() {
+    let project = project(
+        r#"#[test] fn a_rewrites() { std::fs::write("src/lib.rs", include_str!("lib.rs")).unwrap() }
+        #[test] fn b_hog() { pause(300); hold(200, 9000) }
+        #[test] fn c() { log("c") }"#,
+    );
+    (project
+        .hostalloc("test --lib --limit 60M -- --test-threads=1")
+        .exits(101))
+    .says("FAILED c: not run, because src/lib.rs has changed");
+    assert_eq!(project.take_log(), "");
+}
+
+#[test]
+fn a_binary_that_is_one_test_names_what_was_running() {
+    let project =
+        project("#[test] fn a_test_with_a_long_name() { hold(200, 9000) } #[test] fn b() {}");
+    (project
+        .hostalloc("test --lib --per-binary --limit 60M")
+        .exits(101))
+    .says("hostalloc: FAILED suite: held")
+    .says("running: a_test_with_a_long_name");
+}
+
+#[test]
+fn a_hog_in_libtest_mimic_costs_one_test() {
+    let project = project("");
+    let manifest = "[package]\nname = 'suite'\nedition = '2024'\n[workspace]\n\
+                    [dependencies]\nlibtest-mimic = '0.8'\n[[test]]\nname = 'data'\nharness = false";
+    project.write("Cargo.toml", manifest);
+    project.write(
+        "tests/data.rs",
+        r#"use libtest_mimic::{Arguments, Trial};
+        fn main() {
+            let trials = vec![
+                Trial::test("a ... fine", || Ok(())).with_kind("k"),
+                Trial::test("b hog", || Ok(suite::hold(200, 9000))),
+                Trial::test("-c", || Err("some clue".into())),
+                Trial::test("d", || panic!()).with_ignored_flag(true),
+                Trial::test("e", || Ok(())),
+            ];
+            libtest_mimic::run(&Arguments::from_args(), trials).exit()
+        }"#,
+    );
+    for threads in [1, 2] {
+        let _ = std::fs::remove_file(project.path("target/hostalloc/peaks"));
+        (project
+            .hostalloc(&format!(
+                "test --test data --limit 60M -- --test-threads {threads}"
+            ))
+            .exits(101))
+        .says("2 passed; 2 failed; 1 ignored")
+        .says("FAILED b hog: held")
+        .says("some clue");
+    }
+}
+
+#[test]
+fn under_nextest_a_stop_is_explained_in_junit_and_a_retry_is_one_test() {
+    if !is_installed("cargo-nextest") {
+        return;
+    }
+    let project = project(
+        r#"#[test] fn hog() { hold(200, 9000) } #[test] fn flaky() { assert!(!is_first_time("f")) }"#,
+    );
+    project.write(
+        ".config/nextest.toml",
+        "[profile.default.junit]\npath = 'junit.xml'",
+    );
+    (project
+        .hostalloc("nextest run --retries 1 --no-fail-fast --limit 60M")
+        .exits(100))
+    .says("2 tests watched, 1 stopped");
+    let junit = std::fs::read_to_string(project.path("target/nextest/default/junit.xml")).unwrap();
+    let failure = junit
+        .split("<failure")
+        .nth(1)
+        .unwrap()
+        .split("</failure>")
+        .next()
+        .unwrap();
+    assert!(failure.contains("over its limit of 60.0 MiB"), "{junit}");
+    assert_eq!(project.reported("flaky")["outcome"], "passed");
+}
