@@ -9,14 +9,15 @@ pub const LONGEST_PATH: usize = 1024;
 
 pub struct Mapping<'a> {
     pub addresses: Range<usize>,
+    pub is_code: bool,
     pub file_offset: usize,
     pub path: &'a [u8],
 }
 
 #[cfg(target_os = "linux")]
-pub fn with_mapping_at(address: usize, mut visit: impl FnMut(&Mapping<'_>)) {
+pub fn for_each_mapping(mut visit: impl FnMut(&Mapping<'_>)) {
     super::memory::file::for_each_line(&[b"/proc/self/maps"], |line| {
-        if let Some(mapping) = parse(line).filter(|found| found.addresses.contains(&address)) {
+        if let Some(mapping) = parse(line) {
             visit(&mapping);
         }
     });
@@ -30,7 +31,8 @@ fn parse(line: &[u8]) -> Option<Mapping<'_>> {
     let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
     Some(Mapping {
         addresses: hex(start)?..hex(end)?,
-        file_offset: hex(str::from_utf8(fields.nth(1)?).ok()?)?,
+        is_code: fields.next()?.contains(&b'x'),
+        file_offset: hex(str::from_utf8(fields.next()?).ok()?)?,
         path: fields.nth(2).unwrap_or_default().trim_ascii_start(),
     })
 }
@@ -43,7 +45,7 @@ pub fn path_from(bytes: &[u8]) -> Option<&Path> {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn with_mapping_at(_address: usize, _visit: impl FnMut(&Mapping<'_>)) {}
+pub fn for_each_mapping(_visit: impl FnMut(&Mapping<'_>)) {}
 
 #[cfg(not(target_os = "linux"))]
 pub fn path_from(_bytes: &[u8]) -> Option<&Path> {

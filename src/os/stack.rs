@@ -3,6 +3,11 @@
 
 #![allow(unsafe_code)]
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use unwinder::walk;
+
 /// Without inlining, std alone can put twenty frames between an allocation and its user.
 pub const DEEPEST: usize = 128;
 
@@ -45,13 +50,10 @@ impl Stack {
 
     #[inline(always)]
     fn push(&mut self, address: usize) {
-        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-
         if address != 0 && self.depth < DEEPEST {
             self.addresses[self.depth] = address;
             self.depth += 1;
-            let product = (self.digest ^ address as u64).wrapping_mul(GOLDEN_RATIO);
-            self.digest = product.rotate_left(u64::BITS / 2);
+            self.digest = hostalloc_stacks::mix(self.digest, address as u64);
         }
     }
 }
@@ -73,16 +75,68 @@ impl FromIterator<usize> for Stack {
     }
 }
 
-/// Gives `visit` each frame's return address and stack pointer, until it returns false.
-#[cfg(feature = "macros")]
-#[inline(always)]
-fn walk(mut visit: impl FnMut(usize, usize) -> bool) {
-    let visit = |frame: &backtrace::Frame| visit(frame.ip().addr(), frame.sp().addr());
-    // SAFETY: the synchronisation that this skips protects dbghelp, which only 32-bit Windows
-    // unwinds with. There nothing is captured.
-    (!cfg!(all(windows, target_pointer_width = "32")))
-        .then(|| unsafe { backtrace::trace_unsynchronized(visit) });
+/// Changes whenever a stack passes through a module that is new at its address.
+pub fn module_changes() -> usize {
+    MODULE_CHANGES.load(Relaxed)
 }
 
-#[cfg(not(feature = "macros"))]
-fn walk(_visit: impl FnMut(usize, usize) -> bool) {}
+static MODULE_CHANGES: AtomicUsize = AtomicUsize::new(0);
+
+#[cfg(all(
+    feature = "macros",
+    target_os = "linux",
+    target_pointer_width = "64",
+    target_endian = "little",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
+mod unwinder {
+    use std::sync::atomic::AtomicU64;
+
+    use hostalloc_stacks::{mix, unwind};
+
+    use super::{MODULE_CHANGES, Relaxed};
+
+    const SLOTS: usize = 1024;
+    /// The identity of the module that was last seen at an address.
+    static SEEN: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
+
+    /// Gives `visit` each frame's return address and stack pointer, until it returns false.
+    #[inline(always)]
+    pub fn walk(mut visit: impl FnMut(usize, usize) -> bool) {
+        let mut last = 0;
+        unwind::walk(|call| {
+            if call.module.identity != last {
+                last = call.module.identity;
+                let seen = &SEEN[mix(0, call.module.code.start as u64) as usize % SLOTS];
+                if seen.load(Relaxed) != last {
+                    seen.store(last, Relaxed);
+                    MODULE_CHANGES.fetch_add(1, Relaxed);
+                }
+            }
+            visit(call.return_address, call.stack_pointer)
+        });
+    }
+}
+
+/// The system's own, which trusts the unwind tables.
+#[cfg(not(all(
+    feature = "macros",
+    target_os = "linux",
+    target_pointer_width = "64",
+    target_endian = "little",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+mod unwinder {
+    #[cfg(feature = "macros")]
+    #[inline(always)]
+    pub fn walk(mut visit: impl FnMut(usize, usize) -> bool) {
+        let visit = |frame: &backtrace::Frame| visit(frame.ip().addr(), frame.sp().addr());
+        // SAFETY: the synchronisation that this skips protects dbghelp, which only 32-bit Windows
+        // unwinds with. There nothing is captured.
+        (!cfg!(all(windows, target_pointer_width = "32")))
+            .then(|| unsafe { backtrace::trace_unsynchronized(visit) });
+    }
+
+    #[cfg(not(feature = "macros"))]
+    pub fn walk(_visit: impl FnMut(usize, usize) -> bool) {}
+}

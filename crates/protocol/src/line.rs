@@ -16,6 +16,12 @@ pub struct Line {
     /// Innermost first, without those of std and the allocator.
     #[cfg_attr(feature = "serde", serde(default))]
     pub frames: Vec<Frame>,
+    /// The program that held it, if that was a child of the test's process.
+    #[cfg_attr(
+        feature = "serde",
+        serde(default, skip_serializing_if = "Option::is_none")
+    )]
+    pub process: Option<String>,
 }
 
 /// One call in a stack.
@@ -52,19 +58,37 @@ impl Line {
     /// The user's line that led to the top one.
     pub fn caller(&self) -> Option<&Frame> {
         let top = self.top()?;
-        // What `#[test]` and its like wrap a function in is a closure named after it, and no news.
-        let is_wrapper = |frame: &Frame| {
-            frame.function.split_once("::{").is_some_and(|(parent, _)| {
-                let rest = top.function.strip_prefix(parent);
-                // An inlined function has only its bare name.
-                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
-                    || parent.rsplit("::").next() == Some(&top.function)
-            })
-        };
-        let mut outer = self.frames[self.top_index()..].iter();
+        let mut outer = self
+            .frames
+            .get(self.top_index()..=self.test_index()?)?
+            .iter();
         outer
             .find(|frame| frame.own && frame.place() != top.place())
-            .filter(|frame| !is_wrapper(frame))
+            .filter(|frame| !frame.wraps(top))
+    }
+
+    /// Where the test's own frame stands: the body of a C++ case, or else the user's outermost.
+    pub fn test_index(&self) -> Option<usize> {
+        const BODIES: [&str; 3] = ["::TestBody(", "CATCH2_INTERNAL_TEST", "C_A_T_C_H_T_E_S_T"];
+
+        let own = || self.frames.iter().enumerate().filter(|(_, it)| it.own);
+        let is_body = |frame: &Frame| BODIES.iter().any(|body| frame.function.contains(body));
+        let body = own().find(|(_, frame)| is_body(frame));
+        let mut inwards = own().rev();
+        let (outermost, inner) = (inwards.next()?, inwards.next());
+        let wrapped = inner.filter(|(_, inner)| outermost.1.wraps(inner));
+        Some(body.or(wrapped).unwrap_or(outermost).0)
+    }
+
+    /// [`Self::caller`], and then the test's own frame if that is another.
+    pub fn callers(&self) -> impl Iterator<Item = &Frame> {
+        let test = self.test_index().map(|test| &self.frames[test]);
+        let is_shown = |frame: &Frame| {
+            let mut shown = self.top().into_iter().chain(self.caller());
+            shown.any(|other| other.place() == frame.place())
+        };
+        let test = test.filter(|test| !is_shown(test));
+        self.caller().into_iter().chain(test)
     }
 }
 
@@ -76,7 +100,7 @@ pub fn by_place<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Vec<Line> {
     let mut places = BTreeMap::new();
     for line in lines {
         places
-            .entry(line.top().map(Frame::place))
+            .entry((line.top().map(Frame::place), &line.process))
             .and_modify(|sum: &mut Line| sum.bytes = sum.bytes.saturating_add(line.bytes))
             .or_insert_with(|| line.clone());
     }
@@ -94,9 +118,24 @@ impl Frame {
         }
     }
 
+    /// What `#[test]` and its like wrap a function in is a closure named after it, and no news.
+    fn wraps(&self, inner: &Self) -> bool {
+        self.function.split_once("::{").is_some_and(|(parent, _)| {
+            let rest = inner.function.strip_prefix(parent);
+            // An inlined function has only its bare name.
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with("::"))
+                || parent.rsplit("::").next() == Some(&inner.function)
+        })
+    }
+
     /// `Index::insert` for `<app::Index<T> as app::Store>::insert::{{closure}}`.
     fn short_function(&self) -> String {
-        let path = without_generics(&self.function);
+        let path = without_generics(&self.function).replace("(anonymous namespace)::", "");
+        // C++ has parameters after the name, and for a template a return type before it.
+        let path = path
+            .split_once('(')
+            .filter(|(name, _)| !name.is_empty())
+            .map_or(&*path, |(name, _)| name.rsplit(' ').next().unwrap_or(name));
         let mut names = path
             .rsplit("::")
             .filter(|name| name.starts_with(|first: char| first.is_alphabetic() || first == '_'));
@@ -152,14 +191,35 @@ mod tests {
                 ..Frame::default()
             });
             let line = Line {
-                bytes: 0,
                 frames: frames.into(),
+                ..Line::default()
             };
             line.caller().is_some()
         };
         assert!(!has_caller(["app::builds", "app::builds::{{closure}}"]));
         assert!(!has_caller(["builds", "app::builds::{{closure}}"]));
         assert!(has_caller(["app::builds_more", "app::builds::{{closure}}"]));
+    }
+
+    #[test]
+    fn the_last_caller_is_the_test_and_not_its_harness() {
+        let callers = |functions: &[&str]| {
+            let frames = functions.iter().map(|&function| Frame {
+                function: function.into(),
+                own: true,
+                ..Frame::default()
+            });
+            let line = Line {
+                frames: frames.collect(),
+                ..Line::default()
+            };
+            Vec::from_iter(line.callers().map(Frame::place))
+        };
+        let rust = ["a", "b", "c", "app::builds", "app::builds::{{closure}}"];
+        assert_eq!(callers(&rust), ["b", "app::builds"]);
+        let gtest = ["a", "b", "c", "S_T_Test::TestBody()", "main"];
+        assert_eq!(callers(&gtest), ["b", "S_T_Test::TestBody()"]);
+        assert!(callers(&gtest[3..]).is_empty());
     }
 
     #[test]
@@ -170,6 +230,11 @@ mod tests {
             ("<app::Index<a::B> as app::Store<u8>>::put", "Index::put"),
             ("<app::Index>::insert::<fn() -> u8>", "Index::insert"),
             ("{closure#0}", ""),
+            (
+                "void app::Grid<int>::fill<float>(std::size_t) const",
+                "Grid::fill",
+            ),
+            ("(anonymous namespace)::grow(app::Grid&)", "grow"),
         ] {
             let frame = Frame {
                 function: function.into(),

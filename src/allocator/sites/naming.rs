@@ -37,9 +37,13 @@ const DEPENDENCY_FOLDERS: [(&str, usize); 3] = [
     ("/git/checkouts/", 0),
     ("/vendor/", 0),
 ];
-/// Every stack starts in this file, which shows where its program had this library's sources.
+/// A stack that the allocator took starts in this file. Any other is known to enter this library by
+/// a function of its own in one of these folders. Both show where the program had its sources.
 const CAPTURING_FILE: &str = "src/os/stack.rs";
+const ENTRY_FOLDERS: [&str; 3] = ["src/allocator/", "src/gpu/", "crates/capi/src/"];
 const LIBRARY_FOLDERS: [&str; 2] = ["src/", "crates/capi/src/"];
+/// The nearest folder with one of these is the top of the user's project.
+const TOP_FILES: [&str; 2] = ["Cargo.lock", ".git"];
 /// These are installed, or copied into the user's sources.
 const LIBRARY_FILES: [&str; 4] = [
     "/hostalloc.hpp",
@@ -120,8 +124,8 @@ impl<R: FnMut(usize) -> Vec<Frame>> Namer<R> {
     }
 
     pub fn new(executable: &Path, folder: &Path, resolve: R) -> Self {
-        let has_lock_file = |folder: &&Path| folder.join("Cargo.lock").is_file();
-        let workspace = folder.ancestors().find(has_lock_file).unwrap_or(folder);
+        let is_top = |folder: &&Path| TOP_FILES.iter().any(|name| folder.join(name).exists());
+        let workspace = folder.ancestors().find(is_top).unwrap_or(folder);
         let name = executable.file_stem().unwrap_or_default().to_string_lossy();
         Self {
             resolve,
@@ -137,6 +141,7 @@ impl<R: FnMut(usize) -> Vec<Frame>> Namer<R> {
         Line {
             bytes: bytes as u64,
             frames: callers.filter_map(|frame| frame.shown.clone()).collect(),
+            process: None,
         }
     }
 
@@ -155,12 +160,17 @@ impl<R: FnMut(usize) -> Vec<Frame>> Namer<R> {
     /// The frames outside the allocator, whose entry points would otherwise be blamed on the user's
     /// `#[global_allocator]` line.
     fn callers(&mut self, addresses: &[usize]) -> Vec<&Judged> {
-        for &address in addresses {
-            if !self.judged.contains_key(&address) {
-                let frames = (self.resolve)(address).into_iter();
-                let judged = frames.map(|frame| self.judge(frame)).collect();
-                self.judged.insert(address, judged);
+        let mut resolved = BTreeMap::new();
+        for &address in addresses.iter().filter(|at| !self.judged.contains_key(at)) {
+            let frames = resolved.entry(address);
+            for frame in frames.or_insert_with(|| (self.resolve)(address)) {
+                frame.file = frame.file.take().map(|file| file.replace('\\', "/"));
+                self.library = self.library.take().or_else(|| library_of(frame));
             }
+        }
+        for (address, frames) in resolved {
+            let judged = frames.into_iter().map(|frame| self.judge(frame)).collect();
+            self.judged.insert(address, judged);
         }
         let mut frames = Vec::from_iter(addresses.iter().flat_map(|at| &self.judged[at]));
         if let Some(entry) = frames.iter().rposition(|frame| frame.is_allocator) {
@@ -169,11 +179,9 @@ impl<R: FnMut(usize) -> Vec<Frame>> Namer<R> {
         frames
     }
 
-    fn judge(&mut self, mut frame: Frame) -> Judged {
-        frame.file = frame.file.map(|file| file.replace('\\', "/"));
+    fn judge(&self, frame: Frame) -> Judged {
         let file = frame.file.as_deref().unwrap_or_default();
         let library = file.strip_suffix(CAPTURING_FILE);
-        self.library = self.library.take().or(library.map(String::from));
         let is_in_module = |module: &&str| frame.function.contains(module);
         Judged {
             shown: (!self.is_plumbing(&frame)).then(|| self.presented(&frame)),
@@ -216,6 +224,18 @@ impl<R: FnMut(usize) -> Vec<Frame>> Namer<R> {
         (file.strip_prefix(&self.workspace)).or_else(|| file.strip_prefix(without_drive?))
     }
 
+    /// `../src/a.cpp` for a C or C++ program that runs in a build folder beside its sources.
+    fn beside_workspace(&self, file: &str) -> String {
+        let ancestors = Path::new(&self.workspace).ancestors().enumerate();
+        let mut near = ancestors.take_while(|(_, folder)| folder.components().count() > 2);
+        let found = near.find_map(|(up, folder)| {
+            let inside = Path::new(file).strip_prefix(folder).ok()?;
+            Some(format!("{}{}", "../".repeat(up), inside.display()))
+        });
+        let found = found.filter(|_| !file.ends_with(".rs"));
+        found.unwrap_or_else(|| file.into())
+    }
+
     /// With `own` decided, and a path that is the same on every machine.
     fn presented(&self, frame: &Frame) -> Frame {
         let Some(file) = &frame.file else {
@@ -225,6 +245,7 @@ impl<R: FnMut(usize) -> Vec<Frame>> Namer<R> {
                 ..frame.clone()
             };
         };
+        let file = &without_dots(file);
         let file = self.inside_workspace(file).unwrap_or(file);
         let rooted = format!("/{file}");
         let in_dependency = DEPENDENCY_FOLDERS.iter().find_map(|&(folder, above)| {
@@ -233,11 +254,37 @@ impl<R: FnMut(usize) -> Vec<Frame>> Namer<R> {
         });
         Frame {
             function: frame.function.clone(),
-            file: Some(in_dependency.unwrap_or(file).into()),
+            file: Some(in_dependency.map_or_else(|| self.beside_workspace(file), String::from)),
             line: frame.line,
             own: in_dependency.is_none(),
         }
     }
+}
+
+/// The folder of this library's package, if `frame` shows it.
+fn library_of(frame: &Frame) -> Option<String> {
+    let file = frame.file.as_deref()?;
+    let entered = || {
+        let mut folders = ENTRY_FOLDERS.iter();
+        let (package, _) = folders.find_map(|folder| file.rsplit_once(folder))?;
+        let name = crate_of(frame).unwrap_or(&frame.function);
+        (name == "hostalloc" || name.starts_with("hostalloc_")).then_some(package)
+    };
+    let package = file.strip_suffix(CAPTURING_FILE).or_else(entered);
+    package.map(String::from)
+}
+
+/// `/a/c.h` for `/a/b/../c.h`, as compilers write a file that they reached from a build folder.
+fn without_dots(file: &str) -> String {
+    let mut parts = Vec::new();
+    for part in file.split('/') {
+        match (part, parts.last()) {
+            (".", _) => {}
+            ("..", Some(&last)) if !matches!(last, "" | "..") => _ = parts.pop(),
+            _ => parts.push(part),
+        }
+    }
+    parts.join("/")
 }
 
 /// A name for the package that a dependency's frame lies in, which its file or function contains.

@@ -13,6 +13,7 @@ use crate::os::Bytes;
 /// A record keeps this many whole stacks, and as many more sums for the places of the others.
 const STACKS_KEPT: usize = 16;
 /// Of each stack, it keeps this many of the innermost frames, and as many from the user's outwards.
+/// It also keeps the test's own.
 const FRAMES_KEPT: usize = 10;
 
 const LINES_SHOWN: usize = 5;
@@ -24,7 +25,7 @@ const TRIVIAL_BYTES: u64 = 64 << 10;
 /// A [`Picture`] with its stacks named. `Display` gives indented lines, each after a newline.
 #[derive(Clone, Debug, Default)]
 pub struct Peak {
-    /// The heap bytes in use.
+    /// The bytes in use.
     pub bytes: u64,
     /// Largest first.
     pub lines: Vec<Line>,
@@ -57,6 +58,21 @@ impl Peak {
         Self::named(picture, Namer::new(executable, folder, resolve))
     }
 
+    /// Names stacks from an `executable` that ran in `folder`. Each comes with its bytes, and the
+    /// child process that held them. `resolve` gives the functions at one of their addresses.
+    pub fn lines_of<'a>(
+        stacks: impl Iterator<Item = (usize, &'a [usize], Option<&'a str>)>,
+        executable: &Path,
+        folder: &Path,
+        resolve: impl FnMut(usize) -> Vec<Frame>,
+    ) -> Vec<Line> {
+        let mut namer = Namer::new(executable, folder, resolve);
+        summarised(stacks.map(|(bytes, addresses, process)| Line {
+            process: process.map(String::from),
+            ..namer.line(bytes, addresses)
+        }))
+    }
+
     fn named(picture: &Picture, mut namer: Namer<impl FnMut(usize) -> Vec<Frame>>) -> Self {
         let holdings = picture.holdings();
         let lines = summarised(holdings.map(|held| namer.line(held.bytes, held.addresses)));
@@ -74,19 +90,27 @@ fn summarised(lines: impl Iterator<Item = Line>) -> Vec<Line> {
     let mut stacks = BTreeMap::<_, u64>::new();
     for mut line in lines {
         let top = line.top_index();
-        line.frames.truncate(top + FRAMES_KEPT);
+        let end = line.frames.len().min(top + FRAMES_KEPT);
+        let test = line.test_index().filter(|&test| test >= end);
+        let test = test.map(|test| line.frames[test].clone());
+        line.frames.splice(end.., test);
         line.frames.drain(top.min(FRAMES_KEPT)..top);
-        let sum = stacks.entry(line.frames).or_default();
+        let sum = stacks.entry((line.frames, line.process)).or_default();
         *sum = sum.saturating_add(line.bytes);
     }
     let stacks = stacks.into_iter();
-    let mut lines = Vec::from_iter(stacks.map(|(frames, bytes)| Line { bytes, frames }));
+    let mut lines = Vec::from_iter(stacks.map(|((frames, process), bytes)| Line {
+        bytes,
+        frames,
+        process,
+    }));
     lines.sort_by_key(|line| Reverse(line.bytes));
 
     let others = line::by_place(&lines.split_off(lines.len().min(STACKS_KEPT)));
     lines.extend(others.iter().take(STACKS_KEPT).map(|line| Line {
         bytes: line.bytes,
         frames: Vec::from_iter(line.top().cloned()),
+        process: line.process.clone(),
     }));
     lines.sort_by_key(|line| Reverse(line.bytes));
     lines
@@ -109,9 +133,14 @@ impl fmt::Display for Peak {
         if let Some(request) = &self.refused {
             write_line(f, "refused", request)?;
         }
-        let mut tops = shown.iter().chain(&self.refused).map(Line::top).peekable();
-        if tops.peek().is_some() && tops.flatten().all(|top| top.file.is_none()) {
-            f.write_str(naming::WANTS_DEBUG_INFO)?;
+        let lines = || shown.iter().chain(&self.refused);
+        let tops = || lines().filter_map(Line::top);
+        if lines().next().is_some() && tops().all(|top| top.file.is_none()) {
+            // Only Rust's own functions are known by their crate.
+            f.write_str(match tops().any(|top| top.own) {
+                true => naming::WANTS_DEBUG_INFO,
+                false => "\nFor files and lines, build with debug info.",
+            })?;
         }
         Ok(())
     }
@@ -127,13 +156,12 @@ fn write_line(f: &mut fmt::Formatter<'_>, label: &str, line: &Line) -> fmt::Resu
         Some(top) => write!(f, "{top}")?,
         None => f.write_str(naming::UNKNOWN)?,
     }
-    line.caller().map_or(Ok(()), |caller| {
-        write!(
-            f,
-            "\n  {:AMOUNT_WIDTH$}  called from {}",
-            "",
-            caller.place()
-        )
+    if let Some(process) = &line.process {
+        write!(f, ", in the child process `{process}`")?;
+    }
+    line.callers().try_for_each(|caller| {
+        let place = caller.place();
+        write!(f, "\n  {:AMOUNT_WIDTH$}  called from {place}", "")
     })
 }
 
@@ -153,6 +181,7 @@ mod tests {
         Line {
             bytes,
             frames: frames.collect(),
+            process: None,
         }
     }
 

@@ -10,17 +10,17 @@
 //! `next_gap`.
 
 mod modules;
-mod pace;
 #[cfg_attr(not(feature = "macros"), expect(dead_code))]
 mod picture;
 mod profile;
+mod selector;
 mod table;
 #[cfg(test)]
 mod tests;
 mod timeline;
 
 pub use crate::os::stack::Stack;
-pub use pace::Gap;
 pub use picture::{Picture, SharedPicture};
 pub use profile::{Profile, Sample};
+pub use selector::Gap;
 pub use table::{SiteId, Traces};

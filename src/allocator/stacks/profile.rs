@@ -4,8 +4,8 @@ use allocator_api2::boxed::Box;
 
 use super::Stack;
 use super::modules::KnownModules;
-use super::pace::{self, Gap, Pace};
 use super::picture::{Holding, Picture, SharedPicture};
+use super::selector::{self, Gap, Selector};
 use super::table::{SiteId, Table};
 use super::timeline::Clock;
 use crate::os::pages::{self, Pages};
@@ -34,7 +34,7 @@ pub struct Sample {
 
 impl Sample {
     fn unseen_bytes(self, bytes: usize) -> usize {
-        pace::unseen_bytes(bytes, self.interval as usize)
+        selector::unseen_bytes(bytes, self.interval as usize)
     }
 }
 
@@ -51,7 +51,7 @@ pub struct Profile(Box<State, Pages>);
 
 struct State {
     sites: Table<Tally>,
-    pace: Pace,
+    selector: Selector,
     /// The young samples, with their sizes. They stand only for themselves: pictures are taken just
     /// as blocks are sampled, and would otherwise blame the short-lived block that is in hand.
     young: [Option<(Sample, usize)>; YOUTH],
@@ -91,7 +91,7 @@ impl Profile {
         canvas.get().clear();
         let state = State {
             sites: Table::new(),
-            pace: Pace::new(seed),
+            selector: Selector::new(seed),
             young: [None; YOUTH],
             next_serial: 0,
             live: 0,
@@ -106,13 +106,13 @@ impl Profile {
     /// Gaps have no memory, so one may replace another at any time.
     pub fn next_gap(&mut self) -> Gap {
         let next_peak = self.0.next_picture_at();
-        self.0.pace.next_gap(next_peak)
+        self.0.selector.next_gap(next_peak)
     }
 
     /// Counts a block that `gap` took. `None` if there is no room for its stack.
     pub fn add(&mut self, stack: &Stack, bytes: usize, gap: Gap) -> Option<Sample> {
         let state = &mut *self.0;
-        state.pace.sampled(bytes);
+        state.selector.sampled(bytes);
         let heaviest = (state.pictured / HEAVIEST_SAMPLE).max(SMALLEST_STEP);
         let sample = Sample {
             site: state.sites.intern(stack)?,
@@ -121,7 +121,7 @@ impl Profile {
         };
         state.next_serial = state.next_serial.wrapping_add(1);
         state.sites.value(sample.site).seen += bytes;
-        if let Some((elder, bytes)) = state.cradle(sample).replace((sample, bytes)) {
+        if let Some((elder, bytes)) = state.young_slot(sample).replace((sample, bytes)) {
             state.count_as_lasting(elder, bytes);
         }
         Some(sample)
@@ -139,13 +139,13 @@ impl Profile {
         let was_young = state.subtract(sample, old_bytes);
         let mut resized = sample;
         if let Some(site) = stack.and_then(|stack| state.sites.intern(stack)) {
-            state.pace.sampled(new_bytes);
+            state.selector.sampled(new_bytes);
             state.sites.release(sample.site);
             resized.site = site;
         }
         state.sites.value(resized.site).seen += new_bytes;
         if was_young {
-            *state.cradle(resized) = Some((resized, new_bytes));
+            *state.young_slot(resized) = Some((resized, new_bytes));
         } else {
             state.count_as_lasting(resized, new_bytes);
         }
@@ -161,7 +161,7 @@ impl Profile {
     pub fn observe(&mut self, live: usize) {
         let state = &mut *self.0;
         state.live = live;
-        state.pace.observe(live);
+        state.selector.observe(live);
         state.clock.plot(state.canvas.get().timeline(), live);
         if live >= state.next_picture_at() {
             state.take_picture();
@@ -197,31 +197,33 @@ impl State {
     }
 
     /// Where `sample` lies while it is young.
-    fn cradle(&mut self, sample: Sample) -> &mut Option<(Sample, usize)> {
+    fn young_slot(&mut self, sample: Sample) -> &mut Option<(Sample, usize)> {
         &mut self.young[sample.serial as usize % YOUTH]
     }
 
     fn count_as_lasting(&mut self, sample: Sample, bytes: usize) {
         self.sites.value(sample.site).unseen += sample.unseen_bytes(bytes);
-        self.pace.lasted(bytes);
+        self.selector.lasted(bytes);
     }
 
     /// Takes a sample's bytes from its site, and says whether it was young.
     fn subtract(&mut self, sample: Sample, bytes: usize) -> bool {
-        let young = self.cradle(sample).take_if(|(young, _)| *young == sample);
+        let young = self
+            .young_slot(sample)
+            .take_if(|(young, _)| *young == sample);
         let tally = self.sites.value(sample.site);
         tally.seen = tally.seen.saturating_sub(bytes);
         if young.is_none() {
             tally.unseen = tally.unseen.saturating_sub(sample.unseen_bytes(bytes));
         }
-        self.pace.freed(bytes, young.is_some());
+        self.selector.freed(bytes, young.is_some());
         young.is_some()
     }
 
     #[cold]
     fn take_picture(&mut self) {
         self.pictured = self.live;
-        self.pace.made_a_peak();
+        self.selector.made_a_peak();
         let (seen, unseen) = self.sites.iter().fold((0, 0), |sum, (_, tally)| {
             (sum.0 + tally.seen, sum.1 + tally.unseen)
         });

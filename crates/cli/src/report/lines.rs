@@ -60,6 +60,7 @@ impl fmt::Display for LineTotal {
 /// The lines that a failure would blame, the largest first.
 pub fn of<'a>(stacks: impl IntoIterator<Item = &'a InternedStack>) -> Vec<LineTotal> {
     let unshared = |stack: &InternedStack| sites::Line {
+        process: None,
         bytes: stack.bytes,
         frames: stack
             .frames

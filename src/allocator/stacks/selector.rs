@@ -1,22 +1,14 @@
 //! Which blocks to sample.
 //!
 //! Sampling points fall at random among the bytes allocated, so a block is sampled with a chance
-//! that depends only on its size and the mean interval. No fixed interval serves: a true figure
-//! wants a thousand samples in the peak, and a loop that frees what it takes should pay for none.
-//! So samples are earned by growth. Each time the live bytes climb by a *stride*, the interval is
-//! set to a part of that stride. It then widens for as long as they do not climb again.
+//! that depends only on its size and the mean interval, which the [`Pace`] sets. Large blocks get a
+//! better chance than that, and sizes that always die young a worse one.
 
-/// A stride is this part of the peak, until climbs keep failing to reach a new one.
-const STRIDES_IN_PEAK: usize = 64;
-const SHORTEST_STRIDE: usize = 16 << 10;
-const SAMPLES_IN_STRIDE: usize = 16;
-/// With no climb, the interval doubles after this many samples.
-const PATIENCE: u32 = 128;
+/// While the heap grows, samples lie a thousandth of the peak apart, and at least 1 KiB.
+type Pace = hostalloc_stacks::pace::Pace<{ 16 << 10 }, 16>;
+
 /// A thinned sample counts as this many, since each point that was passed over cost time too.
 const THINNED_COST: u32 = 4;
-/// An interval of half a stride tells little, so from there it widens by this much at a time.
-const LEAP: usize = 4;
-const WIDEST_INTERVAL: usize = 1 << 30;
 /// No gap is longer than this many intervals, so a block of that size is sure to be sampled.
 const LONGEST_GAP: usize = 8;
 
@@ -132,35 +124,21 @@ struct Fates {
     frees: u16,
 }
 
-pub struct Pace {
+pub struct Selector {
     /// Seeded, so that a run repeats.
     random: fastrand::Rng,
-    stride: usize,
-    /// The lowest level since the last climb.
-    foot: usize,
-    /// The level at the last climb that went higher than any before.
-    summit: usize,
-    climbs_below_summit: usize,
-    last_live: usize,
-    interval: usize,
-    samples_at_interval: u32,
+    pace: Pace,
     fates: [Fates; Classes::COUNT],
     thinned: Classes,
     within_allowance: Classes,
     large_samples_since_peak: u16,
 }
 
-impl Pace {
+impl Selector {
     pub fn new(seed: u64) -> Self {
         Self {
             random: fastrand::Rng::with_seed(seed),
-            stride: SHORTEST_STRIDE,
-            foot: 0,
-            summit: 0,
-            climbs_below_summit: 0,
-            last_live: 0,
-            interval: SHORTEST_STRIDE / SAMPLES_IN_STRIDE,
-            samples_at_interval: 0,
+            pace: Pace::START,
             fates: [Fates::default(); Classes::COUNT],
             thinned: Classes::NONE,
             within_allowance: Classes::ALL,
@@ -172,51 +150,27 @@ impl Pace {
     pub fn next_gap(&mut self, next_peak: usize) -> Gap {
         // Frees go unseen, so a loop can look like making a new peak in every round.
         let is_looping = self.large_samples_since_peak >= CERTAIN_ALLOWANCE;
-        let room = next_peak.saturating_sub(if is_looping { 0 } else { self.last_live });
-        let smallest_certain = self.usual_stride().max(SMALLEST_CERTAIN);
+        let room = next_peak.saturating_sub(if is_looping { 0 } else { self.pace.last_live() });
+        let smallest_certain = self.pace.usual_stride().max(SMALLEST_CERTAIN);
         let intervals = (-(1.0 - self.random.f32()).ln()).min(LONGEST_GAP as f32);
         Gap {
-            bytes: ((intervals * self.interval as f32) as usize).min(Gap::NEVER.bytes),
-            growth: self.stride.min(Gap::NEVER.growth),
+            bytes: ((intervals * self.pace.interval() as f32) as usize).min(Gap::NEVER.bytes),
+            growth: self.pace.stride().min(Gap::NEVER.growth),
             certain: self.within_allowance.without_those_below(smallest_certain),
             certain_from: room.clamp(SMALLEST_CERTAIN, ALWAYS_CERTAIN),
-            interval: self.interval,
+            interval: self.pace.interval(),
             thinned: self.thinned,
             takes_thinned: self.random.usize(..THINNING) == 0,
         }
     }
 
     pub fn observe(&mut self, live: usize) {
-        // A block that is gone by the next look is no climb.
-        let level = live.min(std::mem::replace(&mut self.last_live, live));
-        self.foot = self.foot.min(level);
-        if level.saturating_sub(self.summit) >= self.usual_stride() {
-            self.summit = level;
-            self.climbs_below_summit = 0;
-            self.stride = self.usual_stride();
-            self.climbed_to(level);
-        } else if level - self.foot >= self.stride {
-            // Work that builds and drops the same thing ends with a stride that it cannot climb.
-            self.climbs_below_summit += 1;
-            if self.climbs_below_summit.is_multiple_of(STRIDES_IN_PEAK) {
-                self.stride = self.stride.saturating_mul(2);
-            }
-            self.climbed_to(level);
+        if self.pace.observe(live) {
+            self.fates
+                .iter_mut()
+                .for_each(|class| class.young_deaths = 0);
+            self.thinned = Classes::NONE;
         }
-    }
-
-    fn usual_stride(&self) -> usize {
-        (self.summit / STRIDES_IN_PEAK).max(SHORTEST_STRIDE)
-    }
-
-    fn climbed_to(&mut self, level: usize) {
-        self.foot = level;
-        self.interval = (self.stride / SAMPLES_IN_STRIDE).min(WIDEST_INTERVAL);
-        self.samples_at_interval = 0;
-        self.fates
-            .iter_mut()
-            .for_each(|class| class.young_deaths = 0);
-        self.thinned = Classes::NONE;
     }
 
     pub fn made_a_peak(&mut self) {
@@ -227,17 +181,8 @@ impl Pace {
         let is_large = u16::from(bytes >= SMALLEST_CERTAIN);
         self.large_samples_since_peak = self.large_samples_since_peak.saturating_add(is_large);
         // A wider interval would not yet spare a larger block its visits.
-        let is_thinned = self.thinned.has(bytes) && bytes < self.interval;
-        self.samples_at_interval += if is_thinned { THINNED_COST } else { 1 };
-        if self.samples_at_interval >= PATIENCE {
-            let factor = if self.interval < self.stride / 2 {
-                2
-            } else {
-                LEAP
-            };
-            self.samples_at_interval = 0;
-            self.interval = self.interval.saturating_mul(factor).min(WIDEST_INTERVAL);
-        }
+        let is_thinned = self.thinned.has(bytes) && bytes < self.pace.interval();
+        self.pace.sampled(if is_thinned { THINNED_COST } else { 1 });
     }
 
     /// A sample has outlived its youth.
