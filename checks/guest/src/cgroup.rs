@@ -51,6 +51,27 @@ impl Tree {
         self.0 == Version::V2 && counter(&(self.folder(JOB) + "/memory.events"), "high") > 0
     }
 
+    /// What the kernel charges to the job, less its page cache.
+    pub fn held_by_job(&self) -> usize {
+        let (usage, cache) = match self.0 {
+            Version::V1 => (
+                "usage_in_bytes",
+                ["total_active_file", "total_inactive_file"],
+            ),
+            Version::V2 => ("current", ["active_file", "inactive_file"]),
+        };
+        let read = |file, key| counter(&format!("{}/memory.{file}", self.folder(JOB)), key);
+        (read(usage, "") - read("stat", cache[0]) - read("stat", cache[1])) as usize
+    }
+
+    pub fn signal_job(&self, signal: i32) {
+        let members = fs::read_to_string(self.folder(JOB) + "/cgroup.procs").unwrap();
+        for pid in members.lines() {
+            // SAFETY: the call takes no pointers.
+            unsafe { libc::kill(pid.parse().unwrap(), signal) };
+        }
+    }
+
     /// A command that starts in the cgroup `level`.
     pub fn command(&self, level: &str, program: &str) -> Command {
         let members = File::create(self.folder(level) + "/cgroup.procs").unwrap();
@@ -81,7 +102,7 @@ impl Tree {
         unsafe { command.pre_exec(enter) };
     }
 
-    fn folder(&self, level: &str) -> String {
+    pub fn folder(&self, level: &str) -> String {
         match self.0 {
             Version::V1 => format!("/sys/fs/cgroup/memory{level}"),
             Version::V2 => format!("/sys/fs/cgroup{level}"),
@@ -107,7 +128,7 @@ pub fn oom_kills() -> u64 {
     counter("/proc/vmstat", "oom_kill ")
 }
 
-fn counter(path: &str, key: &str) -> u64 {
+pub fn counter(path: &str, key: &str) -> u64 {
     let text = fs::read_to_string(path).unwrap();
     let value = text.lines().find_map(|line| line.strip_prefix(key));
     value.unwrap().trim().parse().unwrap()

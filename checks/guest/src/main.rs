@@ -8,6 +8,7 @@ mod judge;
 mod process;
 mod small_blocks;
 mod suites;
+mod ways;
 
 use std::process::ExitCode;
 

@@ -8,6 +8,7 @@ pub const LONGEST: Duration = Duration::from_millis(50);
 const FASTEST_BYTES_PER_MS: usize = 16 << 20;
 /// Far from a bound, a costly look is repeated only after this many times its cost.
 const THRIFT: u32 = 300;
+const FRESH_FOR: u32 = 100;
 
 /// The least time in which a test could take `bytes`.
 pub fn time_to_take(bytes: usize) -> Duration {
@@ -25,6 +26,11 @@ impl Costly {
     pub fn is_due(&self, slack: Duration) -> bool {
         self.last
             .is_none_or(|(ended, cost)| ended.elapsed() >= slack.clamp(cost * 2, cost * THRIFT))
+    }
+
+    /// Whether so little time has passed that to look again would mostly be looking.
+    pub fn is_fresh(&self) -> bool {
+        (self.last).is_some_and(|(ended, cost)| ended.elapsed() < cost * FRESH_FOR)
     }
 
     pub fn run<T>(&mut self, look: impl FnOnce() -> T) -> T {

@@ -5,6 +5,7 @@
 mod batches;
 mod commands;
 mod configuration;
+mod held;
 mod like_cargo;
 mod limits;
 mod support;
