@@ -1,16 +1,50 @@
 //! Says whose memory it is, and which lines took it.
+//!
+//! Every process of a batch preloads a library (`preload`), which writes `events` to a ring. The
+//! `feed` moves them to the `books`, where the `owners` say whose each sample is. Stacks stay
+//! addresses until `symbols` names them.
 
-#![allow(dead_code)]
-
+mod absence;
+mod books;
+mod events;
+mod family;
+mod feed;
+mod library;
+mod obstacles;
+mod owners;
+mod peak;
+// It is a crate of its own. This has rustfmt find it.
+#[cfg(any())]
+mod preload;
+mod process;
+mod program;
+mod reader;
+mod residency;
+mod stacks;
 pub mod symbols;
+#[cfg(all(test, any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod tests;
 
-use std::fmt;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{fs, io, iter, thread};
 
-use hostalloc_protocol::line::Line;
+use rustix::process::{Resource, getrlimit};
 
 use crate::system::Pid;
+pub use absence::Absence;
+use books::Books;
+use events::{LEAST_ADDRESS_SPACE, RING_VARIABLE, Ring};
+use feed::Feed;
+use reader::SharedRing;
+pub use stacks::Stacks;
+
+/// A batch whose samples come to less has shown nothing of a process that could not be sampled.
+const SMALLEST_SIGN_OF_LIFE: usize = 1 << 20;
 
 /// How the memory of a batch is divided among its tests.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,10 +82,6 @@ pub struct Resident {
     pub proven: usize,
 }
 
-/// Call stacks and what each held, not yet named.
-#[derive(Default)]
-pub struct Stacks {}
-
 #[derive(Default)]
 pub struct Usage {
     /// The most at one time, less address space that was never touched.
@@ -64,62 +94,219 @@ pub struct Usage {
     pub kept_by: Stacks,
 }
 
-/// Why there are no samples. `Display` completes "no lines, as ".
-#[derive(Clone, Debug)]
-pub enum Absence {
-    TurnedOff,
+/// The samples of one batch, which outlive its processes.
+pub struct Samples {
+    /// Known before the batch started. Its children may be sampled all the same.
+    obstacle: Option<Absence>,
+    shared: Option<Arc<Shared>>,
+    attribution: Attribution,
+    /// The batch has been stopped or has ended, so what has not been heard of by now never will be.
+    is_over: bool,
 }
 
-impl fmt::Display for Absence {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("HOSTALLOC_SITES is off")
+/// With the thread that keeps the ring from filling up.
+struct Shared {
+    ring: SharedRing,
+    feed: Mutex<Feed>,
+}
+
+impl Shared {
+    fn caught_up(&self) -> MutexGuard<'_, Feed> {
+        let mut feed = self.feed.lock().unwrap_or_else(PoisonError::into_inner);
+        feed.catch_up(&self.ring);
+        feed
+    }
+
+    fn keep_reading(&self) {
+        let mut calls = 0;
+        while self.ring.is_closed.load(Acquire) == 0 {
+            self.ring.wait(calls, feed::LOOK_PERIOD);
+            calls = self.ring.calls.load(Acquire);
+            drop(self.caught_up());
+        }
     }
 }
-
-/// The samples of one batch, which outlive its processes.
-pub struct Samples {}
 
 impl Samples {
     /// Has `command` preload the sampler, which is kept in `folder`. `program` is the test's
     /// executable, which `command` may start through a wrapper.
-    pub fn attach(_command: &mut Command, _program: &Path, _: Attribution, _folder: &Path) -> Self {
-        Self {}
+    pub fn attach(
+        command: &mut Command,
+        program: &Path,
+        attribution: Attribution,
+        folder: &Path,
+    ) -> Self {
+        let (obstacle, shared) = match Self::try_attach(command, program, attribution, folder) {
+            Ok((obstacle, shared)) => (obstacle, Some(shared)),
+            Err(absence) => (Some(absence), None),
+        };
+        let is_over = false;
+        Self {
+            obstacle,
+            shared,
+            attribution,
+            is_over,
+        }
     }
 
+    fn try_attach(
+        command: &mut Command,
+        program: &Path,
+        attribution: Attribution,
+        folder: &Path,
+    ) -> Result<(Option<Absence>, Arc<Shared>), Absence> {
+        let is_below = |resource, bytes| getrlimit(resource).current.is_some_and(|it| it < bytes);
+        if !hostalloc::__private::settings::get().sites {
+            return Err(Absence::TurnedOff);
+        } else if library::LIBRARY.is_empty() {
+            return Err(Absence::NotBuilt);
+        } else if is_below(Resource::As, LEAST_ADDRESS_SPACE) {
+            return Err(Absence::AddressSpace);
+        } else if is_below(Resource::Fsize, size_of::<Ring>() as u64) {
+            // The kernel would kill this process for making the ring.
+            return Err(Absence::NotSetUp("`ulimit -f` is too small".into()));
+        }
+        let program = program::locate(program);
+        let obstacle = match program::obstacle(&program) {
+            // Their loaders would complain of the library.
+            Some(absence @ (Absence::OtherProcessor | Absence::Sanitizer)) => return Err(absence),
+            other => other,
+        };
+        let not_set_up = |error: io::Error| Absence::NotSetUp(error.to_string());
+        let ring = new_ring(attribution, &program).map_err(not_set_up)?;
+        let address = ring.address().map_err(not_set_up)?;
+        let shared = start_reading(ring, attribution, program).map_err(not_set_up)?;
+        if let Err(error) = library::preload(command, folder) {
+            shared.ring.close();
+            return Err(Absence::NotSetUp(error));
+        }
+        command.env(RING_VARIABLE, address);
+        Ok((obstacle, shared))
+    }
+
+    fn with_books<T: Default>(&self, work: impl FnOnce(&mut Books) -> T) -> T {
+        let shared = self.shared.as_ref();
+        shared.map_or_else(T::default, |shared| work(&mut shared.caught_up().books))
+    }
+
+    /// It can become known while the batch runs, or only once that has been stopped or has ended.
     pub fn absence(&self) -> Option<Absence> {
-        Some(Absence::TurnedOff)
+        if self.obstacle.is_some() {
+            return self.obstacle.clone();
+        }
+        if self.shared.as_ref()?.ring.is_closed.load(Relaxed) != 0 {
+            return Some(Absence::Interrupted);
+        }
+        self.with_books(|books| {
+            let (in_program, elsewhere) = (&books.obstacles.in_program, &books.obstacles.elsewhere);
+            if in_program.is_some() || !self.is_over || books.owners.has_had_any {
+                return in_program.clone();
+            }
+            let was_loaded = match self.attribution {
+                Attribution::Threads { .. } => books.family.harness_pid.is_some(),
+                _ => books.family.has_had_any(),
+            };
+            let absence = (elsewhere.clone()).or((!was_loaded).then_some(Absence::NotLoaded));
+            absence.filter(|_| !was_loaded || books.whole().peak < SMALLEST_SIGN_OF_LIFE)
+        })
     }
 
     /// The owners that have begun since the last call, in order. Call it at every look.
     pub fn starts(&mut self) -> Vec<Start> {
-        Vec::new()
+        self.with_books(|books| books.owners.starts())
     }
 
     /// Reads the page tables, so it is for when a bound is near.
-    pub fn resident(&mut self, _owner: Owner) -> Resident {
-        Resident::default()
+    pub fn resident(&mut self, owner: Owner) -> Resident {
+        let samples = self.with_books(|books| books.resident(Some(owner.0 as usize)));
+        Resident {
+            estimate: samples.iter().map(|(_, it)| it.estimate).sum(),
+            proven: samples.iter().map(|(_, it)| it.proven).sum(),
+        }
     }
 
     /// What holds real memory now, for `owner` or else the whole batch. Call it before the kill.
-    pub fn resident_stacks(&mut self, _owner: Option<Owner>) -> Stacks {
-        Stacks::default()
+    pub fn resident_stacks(&mut self, owner: Option<Owner>) -> Stacks {
+        self.is_over = true;
+        self.with_books(|books| {
+            let samples = books.resident(owner.map(|it| it.0 as usize)).into_iter();
+            let (bytes, stacks) =
+                (books.catalogue).add_up(samples.map(|(stack, it)| (stack, it.estimate)));
+            if bytes < SMALLEST_SIGN_OF_LIFE {
+                look_for_unsampled(books);
+            }
+            stacks
+        })
     }
 
     /// The owners whose figures have become final since the last call. Once the batch `has_ended`,
-    /// all have.
-    pub fn settled(&mut self, _has_ended: bool) -> Vec<(Owner, Usage)> {
-        Vec::new()
+    /// all have. Owners get no figures once there is an [`Self::absence`].
+    pub fn settled(&mut self, has_ended: bool) -> Vec<(Owner, Usage)> {
+        self.is_over |= has_ended;
+        let Some(shared) = &self.shared else {
+            return Vec::new();
+        };
+        let mut feed = shared.caught_up();
+        if has_ended {
+            feed.finish(&shared.ring);
+        }
+        let books = &mut feed.books;
+        let mut settled = books.owners.settled(&books.catalogue);
+        let is_absent = self.obstacle.is_some() || books.obstacles.in_program.is_some();
+        if is_absent || shared.ring.is_closed.load(Relaxed) != 0 {
+            settled.clear();
+        }
+        settled
     }
 
     /// All processes of the batch together.
     pub fn whole(&mut self) -> Usage {
-        Usage::default()
+        self.with_books(Books::whole)
     }
 }
 
-impl symbols::Symbols {
-    /// Names the stacks of an `executable` that ran in `folder`, as a record keeps them.
-    pub fn lines(&mut self, _: &Stacks, _executable: &Path, _folder: &Path) -> Vec<Line> {
-        Vec::new()
+impl Drop for Samples {
+    fn drop(&mut self) {
+        self.shared.iter().for_each(|shared| shared.ring.close());
+    }
+}
+
+fn new_ring(attribution: Attribution, program: &Path) -> io::Result<SharedRing> {
+    let ring = SharedRing::new()?;
+    let set = |place: &[AtomicU8], text: &[u8]| {
+        iter::zip(&place[..place.len() - 1], text).for_each(|(to, &byte)| to.store(byte, Relaxed));
+    };
+    match attribution {
+        Attribution::Whole => {}
+        Attribution::Threads { .. } => set(&ring.harness_path, program.as_os_str().as_bytes()),
+        Attribution::Marks { start, end } => {
+            set(&ring.start_mark, start.as_bytes());
+            set(&ring.end_mark, end.as_bytes());
+        }
+    }
+    Ok(ring)
+}
+
+fn start_reading(ring: SharedRing, how: Attribution, program: PathBuf) -> io::Result<Arc<Shared>> {
+    let feed = Mutex::new(Feed::new(Books::new(how, program)));
+    let shared = Arc::new(Shared { ring, feed });
+    let threads = shared.clone();
+    let builder = thread::Builder::new().name("samples".into());
+    builder.spawn(move || threads.keep_reading())?;
+    Ok(shared)
+}
+
+/// A static or Go program that a script or a wrapper started says nothing by itself.
+fn look_for_unsampled(books: &mut Books) {
+    for pid in Vec::from_iter(books.family.processes.values().map(|it| it.pid)) {
+        for pid in residency::children(pid, pid)
+            .into_iter()
+            .flatten()
+            .chain([pid])
+        {
+            if let Ok(program) = fs::read_link(format!("/proc/{pid}/exe")) {
+                books.obstacles.note_unsampled(&program);
+            }
+        }
     }
 }
