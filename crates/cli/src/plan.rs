@@ -15,6 +15,8 @@ pub const RUN_VARIABLE: &str = "__HOSTALLOC_RUN";
 pub const LIMIT_VARIABLE: &str = "HOSTALLOC_TEST_LIMIT";
 /// What records give as a doc test's binary.
 pub const DOC_TESTS: &str = "doc-tests";
+/// Begins the name of a [`Roster`]'s file.
+pub const ROSTER_PREFIX: &str = "roster-";
 /// As libtest and `cargo test` exit.
 pub const TESTS_FAILED: u8 = 101;
 
@@ -54,6 +56,20 @@ pub struct Plan {
     /// `HOSTALLOC_REPORT`, made absolute.
     pub report: Option<PathBuf>,
     pub runners: Runners,
+    pub has_baseline: bool,
+    pub saves_baseline: bool,
+    /// The binaries whose tests had a process each in the baseline, one after another.
+    pub isolated_by_baseline: Vec<TestId>,
+    /// The binaries that were one test in the baseline.
+    pub whole_by_baseline: Vec<TestId>,
+}
+
+/// All the tests that a binary has. It is a file in the run's folder, for `--save-baseline`.
+#[derive(Serialize, Deserialize)]
+pub struct Roster {
+    pub binary: TestId,
+    pub kind: Option<String>,
+    pub tests: Vec<String>,
 }
 
 /// What applies to one test.
@@ -88,7 +104,7 @@ impl Plan {
             needs: (entry.and_then(|entry| entry.needs).or(self.needs)).filter(|&bytes| bytes > 0),
             is_isolated: entry
                 .and_then(|entry| entry.isolate)
-                .unwrap_or(self.isolate),
+                .unwrap_or(self.isolate || has_binary(&self.isolated_by_baseline, id)),
         }
     }
 
@@ -99,9 +115,9 @@ impl Plan {
             .entries
             .iter()
             .filter(|entry| entry.matches_binary(id));
-        entries
-            .find_map(|entry| entry.per_binary)
-            .unwrap_or(self.per_binary)
+        entries.find_map(|entry| entry.per_binary).unwrap_or(
+            self.per_binary || (!self.isolate && has_binary(&self.whole_by_baseline, id)),
+        )
     }
 
     /// Whether some test of the binary of `id` may need a batch of its own.
@@ -113,4 +129,8 @@ impl Plan {
             .filter(|entry| entry.matches_binary(id));
         self.isolate || entries.any(|entry| entry.needs.is_some() || entry.isolate == Some(true))
     }
+}
+
+fn has_binary(binaries: &[TestId], id: &TestId) -> bool {
+    (binaries.iter()).any(|it| (&it.package, &it.binary) == (&id.package, &id.binary))
 }

@@ -19,10 +19,11 @@ use crate::cargo::{self, Tool, WATCH_ARGUMENT, Workspace};
 use crate::config::Config;
 use crate::options::{CargoArgs, Options, RunArgs, UNLIMITED};
 use crate::plan::{Plan, RUN_VARIABLE, Runner, TESTS_FAILED};
-use crate::report::{Gate, Tolerances};
+use crate::report::Tolerances;
 use crate::store::run::{Note, Run};
-use crate::store::{self, Lease, Store, learned};
+use crate::store::{self, Lease, Store};
 use crate::terminal::warn;
+use gate::Baselines;
 use summary::Summary;
 
 const BUDGET_VARIABLE: &str = "HOSTALLOC_SHARED_LIMIT";
@@ -117,7 +118,7 @@ fn unwatched(command: &mut Command, obstacle: &str) -> Result<ExitCode> {
 
 struct Front {
     plan: Plan,
-    gate: Option<Gate>,
+    baselines: Baselines,
     /// With the option or file that gave it.
     budget: Option<(usize, String)>,
     /// The runs that a report shows with this one, and which of them this one replaces.
@@ -131,23 +132,25 @@ impl Front {
         let settings = settings::get();
         let config = Config::load(workspace)?;
         let by_file = config.budget.filter(|_| settings.shared_limit.is_none());
+        let budget = (options.budget.map(|bytes| (bytes, "--budget".into())))
+            .or(by_file.map(|bytes| (bytes, config.path.display().to_string())));
+        let mut plan = Plan {
+            runner,
+            limit: options.limit,
+            isolate: options.isolate || (config.isolate && !options.per_binary),
+            per_binary: options.per_binary || (config.per_binary && !options.isolate),
+            no_rerun: options.no_rerun,
+            report: settings.report.path().map(path::absolute).transpose()?,
+            store: store_of(workspace).0,
+            config,
+            ..Plan::default()
+        };
         Ok(Self {
-            gate: options.gate.load(config.baseline.as_deref())?,
-            budget: (options.budget.map(|bytes| (bytes, "--budget".into())))
-                .or(by_file.map(|bytes| (bytes, config.path.display().to_string()))),
+            baselines: Baselines::load(&options.gate, workspace, &mut plan)?,
+            budget,
             group: None,
             member: String::new(),
-            plan: Plan {
-                runner,
-                limit: options.limit,
-                isolate: options.isolate || (config.isolate && !options.per_binary),
-                per_binary: options.per_binary || (config.per_binary && !options.isolate),
-                no_rerun: options.no_rerun,
-                report: settings.report.path().map(path::absolute).transpose()?,
-                store: store_of(workspace).0,
-                config,
-                ..Plan::default()
-            },
+            plan,
         })
     }
 
@@ -159,10 +162,7 @@ impl Front {
         has_seen_all: impl Fn(bool, &[Note]) -> bool,
     ) -> Result<ExitCode> {
         let (run, lease, stand_in) = self.begin()?;
-        if let Some(gate) = &self.gate {
-            // Without it, a fresh machine only has no schedule.
-            let _ = learned::write_peaks(&run.baseline_peaks(), gate.peaks());
-        }
+        self.baselines.tell_watchers(&run)?;
         command.env(RUN_VARIABLE, &run.0);
         if let Some((bytes, source)) = &self.budget {
             let size = if *bytes == UNLIMITED {
@@ -191,8 +191,9 @@ impl Front {
         {
             warn_of_idle_entries(&self.plan.config, &notes);
         }
-        let kept_to_baseline = match self.gate.filter(|_| status.code().is_some()) {
-            Some(gate) => gate::judge(&gate, &run, summary.tests(), self.plan.config),
+        let is_full = self.plan.runner != Runner::Run && has_seen_all(status.success(), &notes);
+        let kept_to_baseline = match status.code() {
+            Some(_) => (self.baselines).conclude(&run, self.plan.runner, summary.tests(), is_full),
             None => Ok(true),
         };
         // If this fails, the records are found where they are.

@@ -2,6 +2,8 @@
 //!
 //! It tells a runner neither's name, so that is recovered from what it built.
 
+mod own_main;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -41,7 +43,9 @@ pub fn run(watcher: &Watcher) -> Result<ExitCode> {
     let program = watcher.program();
     let is_merged = env::var_os(STARTER_VARIABLE).is_some() || merged_source(program).is_some();
     if !is_merged {
-        return run_one(watcher, lone_name(program), false);
+        let name = lone_name(program);
+        let by_thread = own_main::name(&watcher.run.0, name.is_none());
+        return run_one(watcher, name.or(by_thread), false);
     }
     if !watcher.is_native() {
         return run_one(watcher, Some(String::new()), false);
@@ -81,6 +85,8 @@ fn run_one(watcher: &Watcher, name: Option<String>, expects_panic: bool) -> Resu
     };
     OneTest {
         connect: Box::new(connect),
+        // A second record would take the place of those of all tests that have no name.
+        can_repeat: name.is_some() || !(watcher.plan.has_baseline || watcher.plan.saves_baseline),
         // Only rustdoc knows whether it was meant to fail.
         amend: |report, status| {
             if !status.success() && !report.is_about_memory {

@@ -24,7 +24,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use hostalloc_protocol::TestId;
 
-pub use gate::{Gate, GateArgs, Tolerance};
+pub use gate::{Gate, GateArgs, Remeasurement, Request, Tolerance};
 pub use ranking::Ranking;
 use timeline::Timelines;
 

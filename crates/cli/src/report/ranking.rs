@@ -86,6 +86,12 @@ impl Ranking {
         Self::read_showing(paths, |_| {})
     }
 
+    pub fn of<'a>(records: impl Iterator<Item = Record<'a>>) -> Self {
+        let mut merger = Merger::default();
+        records.for_each(|record| merger.add(record));
+        merger.rank(0)
+    }
+
     /// Lets `onlooker` see each record too, as a pipe can be read only once.
     pub(super) fn read_showing(
         paths: &[PathBuf],

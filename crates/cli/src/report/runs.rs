@@ -284,7 +284,9 @@ impl Runs {
             runs.allocations = record.allocations.unwrap_or(0);
             runs.leaked_bytes = record.leaked_bytes.unwrap_or(0);
         }
-        runs.kept_bytes = record.kept_bytes.unwrap_or(0);
+        let kept_by_lines = record.kept_stacks.iter().map(|stack| stack.bytes);
+        runs.kept_bytes =
+            (record.kept_bytes).unwrap_or_else(|| kept_by_lines.fold(0, u64::saturating_add));
         let size = largest.max(wanted).unwrap_or(0);
         runs.hungriest = Some((size, record.started_ms.unwrap_or(0)));
         runs.explanation = explanation(record, &mut interners.frames);

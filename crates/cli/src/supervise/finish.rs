@@ -16,7 +16,7 @@ use super::trials::Serial;
 use crate::events::{Event, Measurement, OwnProcess, Remark, Stream};
 use crate::policy::batch::{Purpose, Test};
 use crate::policy::schedule::{Aftermath, End, MOST_ATTEMPTS};
-use crate::sampling::Attribution;
+use crate::sampling::{Attribution, Usage};
 use crate::system;
 
 /// The kernel's peak is less exact than a look, so it fails only a test this far past its limit.
@@ -225,7 +225,17 @@ impl Running {
         };
         if self.trials.count == 1 {
             measured.process = Some(self.own_process(stopped_for.is_some(), told.has_allocator));
-            measured.usage = measured.absence.is_none().then(|| self.samples.whole());
+            // The test's own figures compare with those that it has in a shared process. What a
+            // whole process still has at its exit is no test's leavings.
+            let own = measured
+                .usage
+                .take()
+                .filter(|usage| !usage.is_uncertain && stopped_for.is_none());
+            let mut whole = || Usage {
+                kept: 0,
+                ..self.samples.whole()
+            };
+            measured.usage = (measured.absence.is_none()).then(|| own.unwrap_or_else(&mut whole));
         }
         let held = measured.process.as_ref().map(|process| process.held);
 

@@ -3,13 +3,16 @@
 //! This thread only polls and waits. Whatever can block or take long, such as printing and naming
 //! stacks, happens in the sinks, on a second thread.
 
+mod again;
 mod finish;
 mod gauge;
 pub mod harness;
 mod inbox;
+mod muted;
 mod orphans;
 mod peers;
 mod pressure;
+mod roster;
 mod running;
 mod sequel;
 mod stop;
@@ -32,8 +35,10 @@ use crate::meter::pace;
 use crate::plan::Runner;
 use crate::policy::SMALL_BYTES;
 use crate::policy::batch::Purpose;
+use crate::report::Request;
 use crate::sinks::records::Recorder;
 use crate::system::{self, Signals};
+use crate::terminal::warn;
 use crate::watcher::Watcher;
 use harness::Harness;
 use orphans::Orphans;
@@ -62,6 +67,9 @@ pub struct Conclusion {
     /// Of the test that ended last.
     pub verdict: Verdict,
     pub exited: Exited,
+    /// All that it listed or ran.
+    tests: Vec<String>,
+    was_asked_to_end: bool,
 }
 
 /// Runs the tests of `harness`, and shows them through `sink`. If the run is cut short, this process
@@ -71,13 +79,38 @@ pub fn supervise(
     harness: &mut dyn Harness,
     sink: &mut dyn Sink,
 ) -> Result<Conclusion> {
+    let bookmark = again::Bookmark::place(watcher, harness);
+    let conclusion = round(watcher, watcher, harness, sink, None)?;
+    let tests = &conclusion.tests;
+    let bookmark = bookmark.filter(|_| !conclusion.was_asked_to_end);
+    if watcher.plan.saves_baseline
+        && let Err(error) = roster::write(watcher, harness.binary(), tests)
+    {
+        warn(format_args!(
+            "warning: cannot tell which tests are gone: {error:#}"
+        ));
+    }
+    if let Some(Err(error)) = bookmark.map(|since| again::measure(watcher, harness, since, tests)) {
+        warn(format_args!("warning: cannot measure again: {error:#}"));
+    }
+    Ok(conclusion)
+}
+
+/// Runs all the tests, or only those that the gate `requests`. The records go to `recorded_as`.
+fn round(
+    watcher: &Watcher,
+    recorded_as: &Watcher,
+    harness: &mut dyn Harness,
+    sink: &mut dyn Sink,
+    requests: Option<&[Request]>,
+) -> Result<Conclusion> {
     system::adopt_orphans();
     let signals = Signals::catch()?;
     let (sender, receiver) = events::channel();
     let mut pressure = Pressure::new();
     pressure.look(0);
-    let (suite, sequel) =
-        Sequel::plan(watcher, harness, sender, &pressure).context("cannot list the tests")?;
+    let (suite, sequel) = Sequel::plan(watcher, harness, sender, &pressure, requests)
+        .context("cannot list the tests")?;
     let mut supervisor = Supervisor {
         harness,
         suite,
@@ -94,7 +127,7 @@ pub fn supervise(
     thread::scope(|threads| {
         let (delivering, delivered) = mpsc::channel::<()>();
         threads.spawn(move || {
-            receiver.deliver(&mut Recorder::new(watcher, sink));
+            receiver.deliver(&mut Recorder::new(recorded_as, sink));
             drop(delivering);
         });
         let ran = supervisor.run();
@@ -156,7 +189,10 @@ impl Supervisor<'_> {
             thread::sleep(pace::SHORTEST);
         }
         self.orphans.hand_over();
-        self.sequel.conclude(self.suite)
+        Conclusion {
+            was_asked_to_end: self.was_asked_to_end,
+            ..self.sequel.conclude(self.suite)
+        }
     }
 
     fn held(&self) -> usize {

@@ -15,6 +15,7 @@ use super::turn::Turn;
 use crate::events::{Event, Remark, Sender};
 use crate::policy::batch::{self, Batch, Pile, Purpose, Room, Test};
 use crate::policy::schedule::{End, Finding, Schedule};
+use crate::report::Request;
 use crate::store::learned::Lesson;
 use crate::store::run::Note;
 use crate::terminal::warn;
@@ -34,6 +35,7 @@ impl Sequel {
         harness: &mut dyn Harness,
         events: Sender,
         pressure: &Pressure,
+        requests: Option<&[Request]>,
     ) -> io::Result<(Suite<'a>, Self)> {
         let (manner, binary) = (harness.manner(), harness.binary());
         let mut listed = manner.lists_cheaply.then(|| harness.list()).transpose()?;
@@ -62,6 +64,9 @@ impl Sequel {
             }
             None => Vec::new(),
         };
+        if let Some(requests) = requests {
+            batches = super::again::batches(requests, &mut suite, room.capacity);
+        }
         if batches.is_empty() {
             let peak = suite.learned.highest_peak().saturating_mul(manner.threads);
             batches.push(Batch {
@@ -194,6 +199,8 @@ impl Sequel {
             has_failed: suite.has_failed,
             verdict: suite.last_verdict,
             exited: self.exited,
+            was_asked_to_end: false,
+            tests: suite.entries.into_iter().map(|entry| entry.name).collect(),
         }
     }
 }

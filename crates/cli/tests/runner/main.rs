@@ -5,6 +5,7 @@
 mod batches;
 mod commands;
 mod configuration;
+mod gate;
 mod held;
 mod like_cargo;
 mod limits;

@@ -57,12 +57,16 @@ pub struct Earlier {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub kept_lines: Vec<LineTotal>,
     /// In a report, how many runs were merged into it. They may have been tests of one name.
-    #[serde(skip)]
+    #[serde(skip_serializing_if = "is_single")]
     pub runs: u32,
     #[serde(skip)]
     pub setup: Rc<Setup>,
     #[serde(skip)]
     pub shared_process: bool,
+}
+
+fn is_single(runs: &u32) -> bool {
+    *runs <= 1
 }
 
 fn is_zero(bytes: &u64) -> bool {

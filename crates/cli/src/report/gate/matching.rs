@@ -76,6 +76,15 @@ struct DocTest<'a> {
 
 impl<'a> DocTest<'a> {
     fn of(key: &'a RowKey) -> Option<Self> {
+        // All that is known of such a test is how its name begins, and its rank among its like.
+        if let Some((start, rest)) = key.test.rsplit_once(" (own main ") {
+            let line = rest.strip_suffix(')')?.parse().ok()?;
+            return Some(Self {
+                file: start,
+                item: start,
+                line,
+            });
+        }
         let (place, rest) = key.test.rsplit_once(" (line ")?;
         let (file, item) = place
             .split_once(" - ")

@@ -1,21 +1,26 @@
 //! `--baseline`: fails a run whose tests have grown since an earlier report.
 
+mod again;
 mod baseline;
 mod compare;
 mod findings;
 mod fixtures;
+mod handover;
 mod matching;
 mod save;
 mod tolerance;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use hostalloc_protocol::TestId;
+use serde::{Deserialize, Serialize};
 
 use super::Tolerances;
 use super::ranking::{Ranking, Row};
+pub use again::{Remeasurement, Request};
 use baseline::Baseline;
 use compare::{COMMAND_RUNNER, Comparison};
 pub use findings::{Figure, Findings, Growth};
@@ -46,7 +51,7 @@ pub struct GateArgs {
     tolerance: Option<Tolerance>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 enum Check {
     Allocations,
     Skips,
@@ -80,6 +85,10 @@ impl GateArgs {
         }))
     }
 
+    pub fn saves(&self) -> bool {
+        self.save_baseline.is_some()
+    }
+
     /// Obeys `--save-baseline`. `is_gone` is asked about each entry whose test did not run, with
     /// its binary's kind, and says whether the suite no longer has that test.
     pub fn save(
@@ -107,6 +116,36 @@ impl Gate {
             let bytes = (earlier.held).or(earlier.peak_bytes().max(earlier.resident));
             Some((key.id(), bytes?))
         })
+    }
+
+    /// The binaries whose tests had a process each in the baseline, and those that were one test.
+    pub fn isolated_and_whole_binaries(&self) -> (Vec<TestId>, Vec<TestId>) {
+        let mut binaries = BTreeMap::<_, Vec<_>>::new();
+        for (key, earlier) in self
+            .baseline
+            .iter()
+            .filter(|(_, it)| it.peak_bytes().is_some())
+        {
+            binaries
+                .entry(&key.binary)
+                .or_default()
+                .push((key, earlier));
+        }
+        let (mut isolated, mut whole) = (Vec::new(), Vec::new());
+        for entries in binaries.values() {
+            if entries
+                .iter()
+                .all(|(_, it)| it.held.is_some() && !it.shared_process)
+            {
+                match entries[..] {
+                    [(key, _)] if key.test.is_empty() => whole.push(key.id()),
+                    // An only test has its process to itself however it is run.
+                    [] | [_] => {}
+                    [(key, _), ..] => isolated.push(key.id().with_test("")),
+                }
+            }
+        }
+        (isolated, whole)
     }
 
     /// Judges what the runner has just run, and says what it found.

@@ -93,7 +93,16 @@ fn merge(
 ) -> String {
     let matches = matching::pair(baseline, rows);
     let not_run = matching::unmatched(baseline, &matches);
-    let gone = not_run.filter(|key| is_gone(&key.id(), key.binary.kind.as_deref()));
+    // A run says nothing of the tests that only another runner or profile has.
+    let setups = HashSet::<_>::from_iter(
+        rows.iter()
+            .map(|(_, it)| (&it.setup.runner, &it.setup.profile)),
+    );
+    let gone = not_run.filter(|key| {
+        let setup = &baseline[*key].setup;
+        (setup.is_unknown() || setups.contains(&(&setup.runner, &setup.profile)))
+            && is_gone(&key.id(), key.binary.kind.as_deref())
+    });
     let gone: HashSet<RowKey> = gone.cloned().collect();
     let old_keys = matches
         .iter()
@@ -157,7 +166,7 @@ fn entry_of(runs: &Runs) -> Earlier {
         skipped: false,
         lines: notable(runs.lines(), with_lines),
         kept_lines: notable(runs.kept_lines(), runs.kept_bytes),
-        runs: 1,
+        runs: 0,
         setup: runs.setup.clone(),
         shared_process: runs.shared_process,
     }
@@ -196,7 +205,7 @@ fn steadied(new: Earlier, old: Option<Earlier>) -> Earlier {
 }
 
 /// One line for each test, under one heading for each binary.
-fn write(out: &mut impl Write, baseline: &Baseline) -> io::Result<()> {
+pub fn write(out: &mut impl Write, baseline: &Baseline) -> io::Result<()> {
     let mut groups = BTreeMap::<_, BTreeMap<&str, &Earlier>>::new();
     for (key, entry) in baseline {
         let group = groups.entry((&key.binary, &entry.setup)).or_default();

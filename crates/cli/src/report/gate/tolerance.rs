@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// The growth that is let pass is the larger of the two.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Tolerance {
     percent: f64,
     bytes: u64,
@@ -25,6 +25,12 @@ impl Tolerance {
     /// A size says nothing about a count, so only the percentage applies.
     pub(super) fn allowed_count(self, before: u64) -> u64 {
         (before as f64 * self.percent / 100.0) as u64
+    }
+}
+
+impl From<Tolerance> for String {
+    fn from(tolerance: Tolerance) -> Self {
+        format!("{}%,{}B", tolerance.percent, tolerance.bytes)
     }
 }
 
