@@ -79,3 +79,16 @@ fn a_test_without_the_attribute_passes_only_on_its_harnesss_word() {
         Heard::Passed
     ));
 }
+
+#[test]
+fn a_runner_of_another_version_is_pointed_out() {
+    let (link, mut command) = (Link::new(None).unwrap(), child::command(subjects::binary()));
+    link.attach(&mut command);
+    let output = command
+        .env("__HOSTALLOC_CHANNEL_VERSION", "0")
+        .arg("--list")
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("install the same version of both"));
+    assert!(!link.told().has_allocator);
+}

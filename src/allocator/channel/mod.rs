@@ -30,8 +30,10 @@ use mapping::Mapping;
 use null::Posted;
 use slot::Slot;
 
-/// The last byte changes with the layout, so that a runner of another version is not believed.
-const MAGIC: u64 = u64::from_be_bytes(*b"hostall2");
+/// It changes with the layout, so that a process of another version is not believed.
+const VERSION: &str = "2";
+const VERSION_VARIABLE: &str = "__HOSTALLOC_CHANNEL_VERSION";
+const MAGIC: u64 = u64::from_be_bytes(*b"hostall\0") | VERSION.as_bytes()[0] as u64;
 
 /// The most that [`Channel::post_news`] takes.
 pub const MOST_NEWS_BYTES: usize = 1 << 17;
@@ -68,6 +70,14 @@ pub fn inherited() -> Option<&'static Channel> {
 
 fn claim() -> Option<(&'static Channel, u32)> {
     let value = os::env::get(CHANNEL_VARIABLE)?;
+    if os::env::get(VERSION_VARIABLE).is_none_or(|theirs| theirs.as_bytes() != VERSION.as_bytes()) {
+        os::say(format_args!(
+            "warning: this program has hostalloc {}, and the command that watches it is of another \
+             version, so it will miss skips and counted bytes; install the same version of both",
+            env!("CARGO_PKG_VERSION")
+        ));
+        return None;
+    }
     let (serial, address) = str::from_utf8(value.as_bytes()).ok()?.split_once(':')?;
     let mapping = Mapping::open(address)?;
     let (channel, own) = (mapping.channel(), process::id());
@@ -135,7 +145,9 @@ impl Listener {
     }
 
     pub fn attach(&self, command: &mut Command) {
-        command.env(CHANNEL_VARIABLE, &self.variable);
+        command
+            .env(CHANNEL_VARIABLE, &self.variable)
+            .env(VERSION_VARIABLE, VERSION);
     }
 
     pub fn has_allocator(&self) -> bool {

@@ -38,7 +38,7 @@ pub fn main() {
         ["as-idle", threads, forks] => be_idle(number(threads), number(forks)),
         chosen => {
             let parts: [(&str, fn()); 4] = [
-                ("nextest", beside_nextest),
+                ("trivial", trivial_tests),
                 ("overshoot", overshoot),
                 ("watching", watching),
                 ("scaling", scaling),
@@ -87,7 +87,31 @@ fn built_suite(tests: usize) -> TempDir {
     folder
 }
 
-fn beside_nextest() {
+fn trivial_tests() {
+    const ROUNDS: usize = 15;
+    let suite = built_suite(2000);
+    let race = |rounds: usize, contenders: &[(&str, &str, &str)]| {
+        let time = |&(_, program, words): &(_, _, _)| seconds(suite.path(), program, words);
+        let rounds: Vec<Vec<_>> = (0..rounds)
+            .map(|_| contenders.iter().map(time).collect())
+            .collect();
+        for (index, (name, ..)) in contenders.iter().enumerate() {
+            let time = median(rounds.iter().map(|round| round[index]).collect());
+            let ratio = median(rounds.iter().map(|round| round[index] / round[0]).collect());
+            println!(
+                "  {name:32} {time:6.2} s  {ratio:.2} times {}",
+                contenders[0].0
+            );
+        }
+    };
+    println!("2,000 trivial tests, the median of interleaved rounds");
+    race(
+        ROUNDS,
+        &[
+            ("cargo test", env!("CARGO"), "test --lib"),
+            ("cargo hostalloc test", HOSTALLOC, "test --lib --limit 2G"),
+        ],
+    );
     if Command::new("cargo-nextest")
         .arg("--version")
         .output()
@@ -95,24 +119,22 @@ fn beside_nextest() {
     {
         return println!("SKIPPED: cargo-nextest is not installed");
     }
-    let suite = built_suite(1000);
-    let contenders = [
-        ("cargo nextest run", env!("CARGO"), "nextest run --lib"),
-        ("cargo hostalloc test", HOSTALLOC, "test --lib --limit 2G"),
-        (
-            "cargo hostalloc nextest run",
-            HOSTALLOC,
-            "nextest run --lib --limit 2G",
-        ),
-    ];
-    let round = |_| contenders.map(|(_, program, words)| seconds(suite.path(), program, words));
-    let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
-    println!("1,000 trivial tests, the median of {ROUNDS} interleaved rounds");
-    for (index, (name, ..)) in contenders.iter().enumerate() {
-        let time = median(rounds.iter().map(|round| round[index]).collect());
-        let ratio = median(rounds.iter().map(|round| round[index] / round[0]).collect());
-        println!("  {name:28} {time:6.2} s  {ratio:.2} times nextest");
-    }
+    race(
+        3,
+        &[
+            ("cargo nextest run", env!("CARGO"), "nextest run --lib"),
+            (
+                "cargo hostalloc test --isolate",
+                HOSTALLOC,
+                "test --lib --isolate --limit 2G",
+            ),
+            (
+                "cargo hostalloc nextest run",
+                HOSTALLOC,
+                "nextest run --lib --limit 2G",
+            ),
+        ],
+    );
 }
 
 fn scaling() {
