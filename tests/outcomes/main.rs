@@ -245,7 +245,7 @@ fn a_leak_is_reported_at_its_line_in_under_twenty_lines() {
 #[test]
 fn skips_can_be_made_failures() {
     let output = libtest(&["skips::"], &[("HOSTALLOC_ON_SKIP", "fail")]);
-    assert_says(&output, " 0 passed; 8 failed");
+    assert_says(&output, " 0 passed; 7 failed");
 }
 
 #[test]

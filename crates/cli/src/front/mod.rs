@@ -8,7 +8,7 @@ mod summary;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
-use std::{env, path};
+use std::{env, fs, path};
 
 use anyhow::{Context, Result, bail};
 use hostalloc::__private::budget::SOURCE_VARIABLE;
@@ -97,6 +97,7 @@ fn through_cargo(
             obstacle,
         );
     }
+    workspace.iter().for_each(warn_of_old_library);
     let invocation = cargo::watched(tool, words, workspace.as_ref())?;
     for warning in &invocation.warnings {
         warn(format_args!("warning: {warning}"));
@@ -106,6 +107,17 @@ fn through_cargo(
     front.conduct(invocation.command, |passed, _| {
         invocation.selects_everything && (passed || invocation.goes_on_after_failure)
     })
+}
+
+/// Later versions say so themselves, if they cannot talk to this command.
+fn warn_of_old_library(workspace: &Workspace) {
+    let lock = fs::read_to_string(workspace.workspace_root.join("Cargo.lock")).unwrap_or_default();
+    if lock.contains("name = \"hostalloc\"\nversion = \"0.1.0\"") {
+        warn(
+            "warning: the tests use hostalloc 0.1.0, which cannot tell this command of skips and \
+             counted bytes; run `cargo update hostalloc`",
+        );
+    }
 }
 
 fn unwatched(command: &mut Command, obstacle: &str) -> Result<ExitCode> {
