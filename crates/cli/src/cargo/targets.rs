@@ -134,7 +134,7 @@ impl Target {
             expression.eval(|predicate| match predicate {
                 Predicate::Target(predicate) => Some(predicate.matches(target?)),
                 Predicate::TargetFeature(_) => None,
-                other => Some(*other == Predicate::Flag("true")),
+                _ => Some(false),
             })
         });
         verdict == Some(true)
