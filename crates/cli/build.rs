@@ -15,6 +15,8 @@ fn main() {
     for source in ["src/sampling/preload", "src/sampling/events.rs", stacks] {
         println!("cargo::rerun-if-changed={source}");
     }
+    // Tests compile programs for the same target.
+    println!("cargo::rustc-env=TARGET_TRIPLE={}", variable("TARGET"));
     let out = PathBuf::from(variable("OUT_DIR"));
     let library = out.join("sampler.so");
     fs::write(&library, "").expect("OUT_DIR is writable");

@@ -62,7 +62,7 @@ impl fmt::Display for Absence {
                 "the program did not load the sampler, which needs LD_PRELOAD and the runner's other \
                  variables"
             }
-            Self::Interrupted => "the runner was held up for seconds, and sampling stopped",
+            Self::Interrupted => "the sampler was held up for seconds, and stopped",
         })
     }
 }

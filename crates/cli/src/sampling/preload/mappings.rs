@@ -8,11 +8,16 @@ use hostalloc_stacks::OWN_PAGES_DESCRIPTOR;
 use crate::events::Event;
 use crate::next::{self, FAILED};
 use crate::process::Process;
+use crate::ring;
 use crate::sample::{self, Kind, Sample};
 use crate::system::{self, MAP_ANONYMOUS, MAP_FIXED, PROT_WRITE};
 use crate::thread::Thread;
 
 const MOST_MAPPINGS: usize = 8192;
+// States of the lock.
+const FREE: u32 = 0;
+const HELD: u32 = 1;
+const AWAITED: u32 = 2;
 const MAP_STACK: usize = 0x20000;
 /// Rust gives every thread a stack for signals, which is smaller than this and stays untouched.
 const SMALLEST_COUNTED_STACK: usize = 128 << 10;
@@ -42,26 +47,37 @@ impl Entry {
 }
 
 impl Mappings {
-    /// The holder may be a frame that a signal interrupted, so the wait is bounded. If it runs out,
-    /// this process stops sampling.
+    /// Does nothing in a signal handler that has interrupted the holder.
     fn locked<T: Default>(&self, work: impl FnOnce() -> T) -> T {
-        const MOST_WAITS: usize = 5000;
-        const SPINS: usize = 200;
-
-        for _ in 0..MOST_WAITS {
-            let mut attempts = (0..SPINS).inspect(|_| core::hint::spin_loop());
-            if attempts.any(|_| self.lock.swap(1, Acquire) == 0) {
-                let result = work();
-                if self.lock.swap(0, Release) > 1 {
+        let thread = Thread::get();
+        let mut result = T::default();
+        if !thread.wants_mappings.replace(true) {
+            if self.acquire() {
+                result = work();
+                if self.lock.swap(FREE, Release) == AWAITED {
                     system::wake(&self.lock);
                 }
-                return result;
             }
-            let _ = self.lock.compare_exchange(1, 2, Relaxed, Relaxed);
-            system::wait(&self.lock, 2);
+            thread.wants_mappings.set(false);
         }
+        result
+    }
+
+    /// A handler may have jumped out of the holder, so the wait is bounded. Sampling then stops.
+    fn acquire(&self) -> bool {
+        if (self.lock.compare_exchange(FREE, HELD, Acquire, Relaxed)).is_ok() {
+            return true;
+        }
+        let mut waits = 0;
+        while waits < ring::MOST_WAITS {
+            if self.lock.swap(AWAITED, Acquire) == FREE {
+                return true;
+            }
+            waits += usize::from(system::wait(&self.lock, AWAITED));
+        }
+        Process::active().inspect(|process| process.ring().is_closed.store(1, Relaxed));
         Process::deactivate();
-        T::default()
+        false
     }
 
     fn live(&self) -> &[Entry] {

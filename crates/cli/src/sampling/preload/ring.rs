@@ -7,7 +7,7 @@ use crate::system;
 
 const CAPACITY: u64 = RING_WORDS as u64;
 /// Each takes a millisecond. A runner that makes no room in this time is taken to be gone.
-const MOST_WAITS: usize = 5000;
+pub const MOST_WAITS: usize = 5000;
 
 /// False once the ring is closed.
 pub fn push(ring: &Ring, process: u32, event: Event, tail: &[u8]) -> bool {
@@ -49,13 +49,14 @@ fn reserve(ring: &Ring, len: u64) -> Option<u64> {
             }
             return Some(head);
         }
-        waits = if tail == tail_waited_on { waits + 1 } else { 0 };
-        tail_waited_on = tail;
+        if core::mem::replace(&mut tail_waited_on, tail) != tail {
+            waits = 0;
+        }
         if waits == MOST_WAITS {
             ring.is_closed.store(1, Relaxed);
         }
         call_reader(ring);
-        system::wait(&ring.answers, answers);
+        waits += usize::from(system::wait(&ring.answers, answers));
     }
     None
 }

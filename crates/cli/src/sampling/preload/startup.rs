@@ -73,10 +73,11 @@ fn start_once() {
 }
 
 /// A sanitizer that is still starting must not be called, so this uses nothing of the C library's.
-fn variable(name: &str) -> Option<&'static [u8]> {
+fn variable(name: &str) -> Option<*const [u8]> {
     // SAFETY: the list ends with null, and each entry with a zero, which the result includes. The
     // reads are volatile so that they do not become a call of `strlen`.
     unsafe {
+        environ.as_ref()?;
         let entries = (0..).map(|index| *environ.add(index));
         entries.take_while(|it| !it.is_null()).find_map(|entry| {
             let byte = |at: usize| entry.cast::<u8>().add(at).read_volatile();
@@ -85,7 +86,7 @@ fn variable(name: &str) -> Option<&'static [u8]> {
                 .all(|(at, it)| byte(at) == it)
                 .then_some(name.len() + 1)?;
             let len = (value..).take_while(|&at| byte(at) != 0).count();
-            Some(core::slice::from_raw_parts(
+            Some(core::ptr::slice_from_raw_parts(
                 entry.add(value).cast(),
                 len + 1,
             ))
@@ -93,8 +94,13 @@ fn variable(name: &str) -> Option<&'static [u8]> {
     }
 }
 
+fn text_of(name: &str) -> Option<&'static [u8]> {
+    // SAFETY: nothing changes the environment while the sampler starts.
+    unsafe { variable(name)?.as_ref() }
+}
+
 fn open_ring() -> Option<&'static Ring> {
-    let value = variable(RING_VARIABLE)?;
+    let value = text_of(RING_VARIABLE)?;
     let (token, path) = value.split_at_checked(value.iter().position(|&it| it == b':')?)?;
     let token = token.iter().fold(0u64, |all, digit| {
         all.wrapping_mul(10).wrapping_add((digit & 0xf).into())
@@ -116,7 +122,7 @@ fn open_ring() -> Option<&'static Ring> {
 fn join(ring: &'static Ring) -> Option<()> {
     const AT_PAGESZ: usize = 6;
 
-    let preloaded = variable("LD_PRELOAD").unwrap_or_default();
+    let preloaded = text_of("LD_PRELOAD").unwrap_or_default();
     let is_under = |tool: &[u8]| preloaded.windows(tool.len()).any(|it| it.iter().eq(tool));
     // The tools that look for races would find some in the ring.
     let reason = if weak_symbol!("__sanitizer_set_report_path") != 0 {
@@ -234,6 +240,11 @@ unsafe extern "C" fn prctl(option: usize, a: usize, b: usize, c: usize, d: usize
     if let PR_SET_SECCOMP | PR_SET_NO_NEW_PRIVS = option as u32 {
         start();
         system::IS_CONFINED.store(true, Relaxed);
+        // A program that this one starts inherits the filter, and must not try to open the ring.
+        if let Some(value) = variable(RING_VARIABLE) {
+            // SAFETY: the runner's variable lies in writable memory, and has at least its zero.
+            unsafe { value.cast::<u8>().cast_mut().write_volatile(0) };
+        }
         let is_strict = (option as u32, a as u32) == (PR_SET_SECCOMP, SECCOMP_MODE_STRICT);
         if let Some(process) = Process::active().filter(|_| is_strict) {
             let reason = aside::SECCOMP;

@@ -114,13 +114,17 @@ pub unsafe fn unmap(start: usize, bytes: usize) {
     unsafe { call(MUNMAP, [start, bytes]) };
 }
 
-/// Sleeps while `word` is `value`, for at most a millisecond.
-pub fn wait(word: &AtomicU32, value: u32) {
+/// Sleeps while `word` is `value`, and says whether it still was after a millisecond.
+pub fn wait(word: &AtomicU32, value: u32) -> bool {
     const FUTEX_WAIT: usize = 0;
+    const EINTR: isize = 4;
+    const EAGAIN: isize = 11;
+
     let timeout = [0usize, 1_000_000];
     let (word, timeout) = (word.as_ptr() as usize, timeout.as_ptr() as usize);
     // SAFETY: the call only reads.
-    unsafe { call(FUTEX, [word, FUTEX_WAIT, value as usize, timeout]) };
+    let error = -unsafe { syscall(FUTEX, [word, FUTEX_WAIT, value as usize, timeout, 0, 0]) };
+    !matches!(error, 0 | EINTR | EAGAIN)
 }
 
 pub fn wake(word: &AtomicU32) {

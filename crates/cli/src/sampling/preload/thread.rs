@@ -36,6 +36,8 @@ pub struct Thread {
     base_level: Cell<usize>,
     short_lived_samples: Cell<usize>,
     pub is_sampling: Cell<bool>,
+    /// It holds the lock on the list of mappings, or is waiting for it.
+    pub wants_mappings: Cell<bool>,
     /// The address and the number of its previous sample.
     pub previous: Cell<(usize, usize)>,
     pub last_unsampled_mapping: Cell<usize>,

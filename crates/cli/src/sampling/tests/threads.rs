@@ -2,10 +2,14 @@ use std::io::{BufRead, BufReader, Write};
 
 use super::*;
 
+const RUSTC: &str = concat!(
+    "rustc --test --edition=2024 --target=",
+    env!("TARGET_TRIPLE")
+);
 const SOURCE: &str = include_str!("programs/suite.rs");
 
 fn suite(filter: &str, threads: usize) -> Batch {
-    let program = build("rustc --test --edition=2024", "suite.rs", SOURCE);
+    let program = build(RUSTC, "suite.rs", SOURCE);
     let script = format!("env \"$0\" {filter} --test-threads {threads}; exit $?");
     let one_at_a_time = threads == 1;
     Batch::start(program, &script, Attribution::Threads { one_at_a_time })
