@@ -2,9 +2,9 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use std::{mem, ptr};
+use std::{env, mem, ptr};
 
 use hostalloc::__private::budget::{self, Share};
 use hostalloc::__private::foreign::{self, ProcessScope};
@@ -12,7 +12,7 @@ use hostalloc::__private::records::{self, End, Outcome};
 use hostalloc::__private::{process_figures, settings};
 
 use crate::boundary::{Fault, fail, guard_blocking};
-use crate::shortage::{LEAKED_BEFORE, NEEDS_CEILING, WANTED};
+use crate::shortage::{LEAKED_BEFORE, LEFT_BEHIND, NEEDS_CEILING, WANTED};
 use crate::skips;
 use crate::startup::is_death_test;
 
@@ -35,7 +35,11 @@ struct Recording {
 
 impl Recording {
     fn start(name: &str) -> Option<Self> {
-        settings::get().report.path()?;
+        static HAS_READER: LazyLock<bool> = LazyLock::new(|| {
+            settings::get().report.path().is_some()
+                || env::var_os(settings::INBOX_VARIABLE).is_some()
+        });
+        HAS_READER.then_some(())?;
         WANTED.store(0, Relaxed);
         Some(Self {
             scope: ProcessScope::enter(name)?,
@@ -115,7 +119,10 @@ impl Program {
         if let Some(test) = self.test.take() {
             let after = self.leaked_bytes.saturating_add(foreign::bytes_in_use());
             self.leaked_bytes = after.saturating_sub(test.bytes_before);
+            // The reason is the test's first failure, and any other failure must stand.
+            let is_leaks_fault = reason.as_deref().is_some_and(|it| it.contains(LEFT_BEHIND));
             let end = End {
+                might_fit_alone: outcome == Outcome::Failed && is_leaks_fault,
                 outcome,
                 reason,
                 waited,

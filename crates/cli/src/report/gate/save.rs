@@ -158,7 +158,8 @@ fn entry_of(runs: &Runs) -> Earlier {
     Earlier {
         counted: runs.counted_bytes,
         sampled: runs.sampled_bytes.map(unless_small),
-        held: runs.held_bytes,
+        // A test that was measured again alone has a held size, but will not have one next time.
+        held: (runs.held_bytes).filter(|_| !(runs.shared_process && runs.sampled_bytes.is_some())),
         resident: runs.resident_bytes.filter(|_| runs.held_bytes.is_none()),
         kept: unless_small(runs.kept_bytes),
         needs: runs.needs_bytes,
