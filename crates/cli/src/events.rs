@@ -11,7 +11,7 @@ use hostalloc_protocol::line::Line;
 use hostalloc_protocol::record::Series;
 use hostalloc_protocol::{Cause, TestId};
 
-use crate::meter::tree::Holder;
+use crate::meter::tree::{Holder, Remains};
 use crate::sampling::{Absence, Stacks, Usage};
 
 /// While more than this has not been shown, no batch starts and no output is read.
@@ -96,6 +96,8 @@ pub struct Measurement {
     /// `Some` if the runner stopped it.
     pub scene: Option<Scene>,
     pub posted: Option<Posted>,
+    /// Whether a signal from outside ended it, or one of its processes.
+    pub is_killed: bool,
 }
 
 /// The figures of a process that ran one test.
@@ -115,6 +117,8 @@ pub struct Scene {
     pub stacks: Stacks,
     /// The largest process, if there were several.
     pub holder: Option<Holder>,
+    /// Its files in memory, if they are one test's.
+    pub files: Option<Remains>,
     /// The cases that were running in a command that counts as one test.
     pub cases: Vec<String>,
 }

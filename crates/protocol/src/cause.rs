@@ -29,6 +29,13 @@ pub enum Breach {
         /// Reads after "1.9 GiB free ".
         place: String,
     },
+    /// The same, through memory that no process shows.
+    Unseen {
+        /// How much of that went while the test ran.
+        gone: usize,
+        /// The [`Breach::Free`] that it led to.
+        shortage: Box<Breach>,
+    },
 }
 
 /// When a process ended, if that was not as it should have.
@@ -70,6 +77,24 @@ pub enum Cause {
         breach: Breach,
         /// Whether it broke that only together with other tests.
         with_others: bool,
+    },
+    /// It broke a bound, but the kernel refused the signal that was to stop it.
+    NotStopped {
+        /// What it was to be stopped for.
+        cause: Box<Cause>,
+        /// The system's reason.
+        error: String,
+    },
+    /// The kernel killed one of its processes for lack of memory.
+    Killed {
+        /// The process's name.
+        name: String,
+        /// Its id.
+        pid: u32,
+        /// What it held when it was last seen.
+        bytes: usize,
+        /// Reads after "ran out ".
+        place: String,
     },
     /// Its process crashed or exited.
     Ended {
@@ -141,11 +166,24 @@ impl fmt::Display for Cause {
                 with_others,
             } => {
                 write!(f, "held {}, ", Bytes(*bytes))?;
-                if *with_others {
+                if *with_others && !matches!(breach, Breach::Unseen { .. }) {
                     f.write_str("and with the tests beside it ")?;
                 }
                 write_breach(f, breach, *bytes)
             }
+            Self::NotStopped { cause, error } => {
+                write!(f, "{cause}; it could not be stopped: {error}")
+            }
+            Self::Killed {
+                name,
+                pid,
+                bytes,
+                place,
+            } => write!(
+                f,
+                "memory ran out {place}, and the kernel killed {name} (pid {pid}), which held at least {}",
+                Bytes(*bytes)
+            ),
             Self::Ended { moment, status } => {
                 let what = match moment {
                     Moment::Starting => "ended before the test began",
@@ -196,6 +234,14 @@ fn write_breach(f: &mut fmt::Formatter<'_>, breach: &Breach, held: usize) -> fmt
         Breach::Budget(budget) => ("the budget", budget),
         Breach::Free { bytes, place } => {
             return write!(f, "leaving only {} free {place}", Bytes(*bytes));
+        }
+        Breach::Unseen { gone, shortage } => {
+            write!(
+                f,
+                "and as it ran {} more went that no process shows, as socket buffers do, ",
+                Bytes(*gone)
+            )?;
+            return write_breach(f, shortage, held);
         }
     };
     let size = Bytes(limit.bytes).to_string();

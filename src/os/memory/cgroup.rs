@@ -131,6 +131,14 @@ impl<'a> Level<'a> {
         lower(self.limit(file), as_limit(bytes, inherited))
     }
 
+    pub fn oom_kills(self) -> Option<u64> {
+        let file = match self.version() {
+            Version::V1 => "memory.oom_control",
+            Version::V2 => "memory.events",
+        };
+        file::fields(&self.at(file), ["oom_kill"])[0]
+    }
+
     pub fn usage(self) -> u64 {
         let file = match self.version() {
             Version::V1 => "memory.usage_in_bytes",

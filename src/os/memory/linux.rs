@@ -4,7 +4,7 @@
 
 use std::sync::OnceLock;
 
-use super::cgroup::Cgroup;
+use super::cgroup::{Cgroup, Level, Version};
 use super::{Bound, Measure, Source, exhaustion, file, saturate};
 
 fn own_cgroup() -> Option<&'static Cgroup> {
@@ -28,6 +28,43 @@ pub fn for_each_bound(measure: Measure, mut visit: impl FnMut(Bound<'static>)) {
 /// What can still be touched before the kernel kills, swap included.
 pub fn really_free() -> Option<Bound<'static>> {
     exhaustion::really_free(b"", own_cgroup())
+}
+
+/// How many processes the kernel has killed for lack of memory: in this process's cgroup if that
+/// keeps a count, or else on the machine.
+pub fn oom_kills() -> u64 {
+    let of_cgroup = own_cgroup().and_then(|cgroup| cgroup.levels().find_map(Level::oom_kills));
+    let of_machine = || file::fields(&[b"/proc/vmstat"], ["oom_kill"])[0];
+    of_cgroup.or_else(of_machine).unwrap_or(0)
+}
+
+/// The kernel's own memory in a v1 cgroup at one moment.
+///
+/// Version 1 gives it as one sum, which [`really_free`] must take for caches.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelMemory {
+    in_cgroup: u64,
+    caches_on_machine: u64,
+}
+
+impl KernelMemory {
+    /// `None` unless a v1 cgroup limits this process.
+    pub fn now() -> Option<Self> {
+        let is_limited = |it: &Level| it.version() == Version::V1 && it.hard_limit().is_some();
+        let level = own_cgroup()?.levels().find(is_limited)?;
+        Some(Self {
+            in_cgroup: level.number("memory.kmem.usage_in_bytes")?,
+            caches_on_machine: file::fields(&[b"/proc/meminfo"], ["SReclaimable:"])[0]?,
+        })
+    }
+
+    /// How much of its growth since `then` cannot be caches, as the machine's have grown by less.
+    pub fn pinned_since(self, then: Self) -> usize {
+        let caches = self
+            .caches_on_machine
+            .saturating_sub(then.caches_on_machine);
+        saturate(self.in_cgroup.saturating_sub(then.in_cgroup + caches))
+    }
 }
 
 /// The machine's memory, from `/proc/meminfo`.

@@ -1,15 +1,23 @@
 //! The front's one child, which is Cargo or a watcher, and the front's own parent.
 
+use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, ExitStatus};
-use std::time::Duration;
-use std::{fs, io};
+use std::time::{Duration, Instant};
 
 pub use crate::system::end_like;
 
-use crate::meter::procfs;
-use crate::plan::Runner;
-use crate::system::{self, Role, Signals};
+use hostalloc::__private::settings;
+
+use super::build::{self, Build, Shortfall};
+use crate::meter::tree::Tree;
+use crate::meter::{pace, procfs};
+use crate::plan::{Runner, TESTS_FAILED};
+use crate::policy::SMALL_BYTES;
+use crate::supervise::Pressure;
+use crate::system::{self, Pid, Role, Signal, Signals};
+use crate::terminal::warn;
 
 /// Why nothing can be watched here, if so.
 pub fn obstacle() -> Option<&'static str> {
@@ -21,35 +29,120 @@ pub fn obstacle() -> Option<&'static str> {
 
 /// The tests that ctest starts are one run, and so are the named ones that any one program starts.
 pub fn group(is_named: bool) -> Option<String> {
-    /// Counted from the field after the name.
-    const START_TIME: usize = 19;
-
     let parent = std::os::unix::process::parent_id();
-    let stat = fs::read_to_string(format!("/proc/{parent}/stat")).ok()?;
-    let (name, fields) = stat.rsplit_once(") ")?;
-    let started = fields.split(' ').nth(START_TIME)?;
-    (is_named || name.ends_with("(ctest")).then(|| format!("under-{parent}-{started}"))
+    let stat = procfs::stat(parent)?;
+    (is_named || stat.name == "ctest")
+        .then(|| format!("under-{parent}-{}", stat.started.as_millis()))
+}
+
+/// The name of a process that started then, and what it holds with its descendants. None if it has
+/// ended, or descends from one of `others`.
+pub fn still_running(pid: Pid, started: Duration, others: &[Pid]) -> Option<(String, usize)> {
+    let stat =
+        procfs::stat(pid).filter(|it| it.started == started && !others.contains(&it.parent))?;
+    let held = Tree::new(pid).confirm();
+    (held > 0).then_some((stat.name, held))
 }
 
 /// Runs the child to its end, and passes signals on to it.
-pub fn attend(command: &mut Command, runner: Runner) -> io::Result<ExitStatus> {
+///
+/// `budget` is the one that the child is given in place of this process's. `has_tested` says whether any test has run.
+pub fn attend(
+    command: &mut Command,
+    runner: Runner,
+    budget: Option<(usize, String)>,
+    has_tested: impl Fn() -> bool,
+) -> io::Result<ExitStatus> {
     let mut signals = Signals::catch()?;
-    let role = match runner {
-        Runner::Run => Role::Watcher,
-        Runner::Test | Runner::Nextest => Role::Cargo,
-    };
-    let child = system::spawn(command, role)?;
-    loop {
-        signals.wait(&[], Duration::MAX);
-        while let Some(signal) = signals.take() {
-            if !signal.is_from_terminal {
-                system::send(child, signal.number);
-            }
-        }
-        while let Some(exit) = system::reap() {
-            if exit.pid == child {
-                return Ok(exit.status);
+    if runner == Runner::Run {
+        let watcher = system::spawn(command, Role::Watcher)?;
+        loop {
+            if let (Some(status), _) = listen(&mut signals, watcher, Duration::MAX) {
+                return Ok(status);
             }
         }
     }
+    let mut pressure = Pressure::new().with_budget(budget);
+    pressure.look(0);
+    let (mut narrowed, mut most_jobs, mut may_wait) = (None, usize::MAX, true);
+    loop {
+        let cargo = system::spawn(narrowed.as_mut().unwrap_or(command), Role::Cargo)?;
+        let (status, shortfall) = attend_cargo(cargo, &mut signals, &mut pressure, &has_tested);
+        let Some(Shortfall {
+            why,
+            jobs,
+            is_collision,
+        }) = shortfall
+        else {
+            return Ok(status);
+        };
+        if has_tested() || (most_jobs == 1 && !(is_collision && may_wait)) {
+            warn(format_args!("FAILED: {why}"));
+            return Ok(status);
+        }
+        if most_jobs == 1 {
+            warn(format_args!("{why}. It waits for other runs to end."));
+            may_wait = false;
+            if let Some(signal) = await_peers(&mut signals, &mut pressure) {
+                return Ok(system::killed_by(signal));
+            }
+        } else {
+            most_jobs = (jobs.min(most_jobs) / 2).max(1);
+            warn(format_args!(
+                "{why}. It goes on with {most_jobs} at a time."
+            ));
+        }
+        narrowed = Some(build::with_jobs(command, runner, most_jobs));
+    }
+}
+
+fn attend_cargo(
+    cargo: Pid,
+    signals: &mut Signals,
+    pressure: &mut Pressure,
+    has_tested: impl Fn() -> bool,
+) -> (ExitStatus, Option<Shortfall>) {
+    let (mut build, mut is_ending) = (Build::new(cargo, pressure), false);
+    loop {
+        let pause = build.next_look.saturating_duration_since(Instant::now());
+        let (status, asks_to_end) = listen(signals, cargo, pause);
+        is_ending |= asks_to_end;
+        if let Some(status) = status {
+            return (status, build.finish(!status.success() && !is_ending));
+        } else if asks_to_end {
+            build.let_go();
+        } else if let Some(shortfall) = build.look(|| is_ending || has_tested()) {
+            return (
+                ExitStatus::from_raw(i32::from(TESTS_FAILED) << 8),
+                Some(shortfall),
+            );
+        }
+    }
+}
+
+/// Gives the child's status if it has ended, and whether a signal asked for that.
+fn listen(signals: &mut Signals, child: Pid, longest: Duration) -> (Option<ExitStatus>, bool) {
+    signals.wait(&[], longest);
+    let mut asks_to_end = false;
+    while let Some(signal) = signals.take() {
+        asks_to_end |= signal.asks_to_end();
+        if !signal.is_from_terminal {
+            system::send(child, signal.number);
+        }
+    }
+    let exit = std::iter::from_fn(system::reap).find(|exit| exit.pid == child);
+    (exit.map(|exit| exit.status), asks_to_end)
+}
+
+/// Waits for as long as a test would. Returns the signal that cut it short, if one did.
+fn await_peers(signals: &mut Signals, pressure: &mut Pressure) -> Option<i32> {
+    let since = Instant::now();
+    while pressure.held_by_peers() >= SMALL_BYTES && since.elapsed() < settings::get().wait {
+        signals.wait(&[], pace::LONGEST);
+        if let Some(signal) = signals.take().filter(Signal::asks_to_end) {
+            return Some(signal.number);
+        }
+        pressure.look(0);
+    }
+    None
 }

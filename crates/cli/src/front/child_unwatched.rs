@@ -13,7 +13,16 @@ pub fn group(_: bool) -> Option<String> {
     None
 }
 
-pub fn attend(command: &mut Command, _: Runner) -> io::Result<ExitStatus> {
+pub fn still_running(_: u32, _: std::time::Duration, _: &[u32]) -> Option<(String, usize)> {
+    None
+}
+
+pub fn attend(
+    command: &mut Command,
+    _: Runner,
+    _: Option<(usize, String)>,
+    _: impl Fn() -> bool,
+) -> io::Result<ExitStatus> {
     command.status()
 }
 

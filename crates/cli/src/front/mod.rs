@@ -1,8 +1,11 @@
 //! The process that the user starts: it plans the run, starts it, and sums it up.
 
+#[cfg(target_os = "linux")]
+mod build;
 #[cfg_attr(not(target_os = "linux"), path = "child_unwatched.rs")]
 mod child;
 mod gate;
+mod leavings;
 mod summary;
 
 use std::ffi::OsString;
@@ -186,7 +189,9 @@ impl Front {
                 .env(BUDGET_VARIABLE, size)
                 .env(SOURCE_VARIABLE, source);
         }
-        let ended = child::attend(&mut command, self.plan.runner);
+        let ended = child::attend(&mut command, self.plan.runner, self.budget.take(), || {
+            run.records().exists()
+        });
         let status = ended.with_context(|| format!("cannot start {:?}", command.get_program()))?;
         if status.code().is_none() {
             // Watchers that have outlived Cargo take this as the sign to stop their tests.
@@ -199,6 +204,7 @@ impl Front {
         if self.plan.runner != Runner::Run || summary.tests() > 1 {
             summary.print();
         }
+        leavings::print(&notes);
         if summary.tests() > 0 && status.code().is_some() && has_seen_all(status.success(), &notes)
         {
             warn_of_idle_entries(&self.plan.config, &notes);

@@ -163,7 +163,10 @@ impl<'a> Summary<'a> {
 
 fn line_about(note: &Note) -> Option<String> {
     Some(match note {
-        Note::Matched { .. } => return None,
+        Note::Matched { .. }
+        | Note::Outlived { .. }
+        | Note::Remains { .. }
+        | Note::Killed { .. } => return None,
         Note::Crowded { binary, threads } => format!(
             "  The tests of {} did not fit side by side, so they went on {threads} at a time.\n",
             binary_name(&binary.package, &binary.binary)
@@ -176,7 +179,7 @@ fn line_about(note: &Note) -> Option<String> {
 }
 
 /// With its package, in nextest's manner.
-fn binary_name(package: &str, binary: &str) -> String {
+pub fn binary_name(package: &str, binary: &str) -> String {
     match package.is_empty() || package.replace('-', "_") == binary.replace('-', "_") {
         true => Printable(binary).to_string(),
         false => format!("{}::{}", Printable(package), Printable(binary)),

@@ -28,12 +28,21 @@ pub struct File {
     /// The process that last had it open for writing.
     pub writer: Option<Pid>,
     /// The tree had it open for writing from when it was new.
-    pub is_made_here: bool,
+    is_made_here: bool,
+    /// It is new, and so is its folder, where the tree has been seen to make files.
+    is_in_own_folder: bool,
     /// How much of its size has been put down to the tree or to others.
     judged: usize,
     is_open: bool,
     has_size: bool,
     was_checked: bool,
+}
+
+impl File {
+    /// Whether the tree is known to have made it.
+    pub fn is_all_its_own(&self) -> bool {
+        self.is_made_here || (self.is_in_own_folder && self.bytes == self.judged)
+    }
 }
 
 /// Bytes that the tree's processes have written, and have touched for the first time.
@@ -143,7 +152,7 @@ impl Files {
             let was_open = std::mem::replace(&mut file.is_open, writer.is_some());
             (file.writer, file.has_size) = (writer.or(file.writer), seen.bytes.is_some());
             let Some(size) = seen.bytes else { continue };
-            file.path = seen.path;
+            (file.path, file.is_in_own_folder) = (seen.path, is_in_own_folder);
             file.bytes = file.bytes.saturating_sub(file.judged.saturating_sub(size));
             file.judged = file.judged.min(size);
 

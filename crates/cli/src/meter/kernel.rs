@@ -26,15 +26,37 @@ pub fn shared_on_machine() -> usize {
     (info.sharedram as usize).saturating_mul(info.mem_unit as usize)
 }
 
+/// The processor time of all of its threads so far.
+pub fn processor_time(pid: Pid) -> Option<Duration> {
+    let mut clock = 0;
+    // SAFETY: `timespec` is plain data, and both pointers are valid.
+    unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        let is_read = libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0;
+        is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    }
+}
+
+pub fn remove_segment(id: u64) -> bool {
+    // SAFETY: this command takes no buffer.
+    unsafe { libc::shmctl(id as libc::c_int, libc::IPC_RMID, std::ptr::null_mut()) == 0 }
+}
+
+/// The time since the machine started, which is how a process's start is given.
+pub fn uptime() -> Duration {
+    clock(ClockId::Boottime)
+}
+
 /// The time by the clock that stamps files, which lags by a few milliseconds.
 pub fn file_time() -> SystemTime {
     SystemTime::UNIX_EPOCH + clock(ClockId::RealtimeCoarse)
 }
 
-/// What [`file_time`] was when the machine had been up for `uptime`.
-pub fn file_time_at(uptime: Duration) -> SystemTime {
+/// What [`file_time`] was when the machine had been up for `time`.
+pub fn file_time_at(time: Duration) -> SystemTime {
     const MOST_LAG: Duration = Duration::from_millis(10);
-    file_time() - clock(ClockId::Boottime).saturating_sub(uptime) - MOST_LAG
+    file_time() - uptime().saturating_sub(time) - MOST_LAG
 }
 
 fn clock(id: ClockId) -> Duration {

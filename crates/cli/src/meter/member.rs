@@ -1,7 +1,7 @@
 //! One process of a tree, and what is known of its pages.
 
 use super::kernel;
-use super::procfs::{self, Memory};
+use super::procfs::{self, Memory, Stat};
 use super::sightings::Mapped;
 use crate::system::Pid;
 
@@ -13,6 +13,8 @@ pub struct Member {
     pub host: Option<Pid>,
     /// Its place in the order in which members were found.
     pub rank: usize,
+    /// As of the last search for members.
+    pub stat: Stat,
     /// All zero while it has a host.
     pub memory: Memory,
     /// Its part of what the tree holds.

@@ -10,3 +10,5 @@ mod sightings;
 mod spike;
 mod tmpfs;
 pub mod tree;
+
+pub use kernel::uptime;

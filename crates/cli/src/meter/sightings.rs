@@ -12,7 +12,7 @@ use crate::system::Pid;
 /// CUDA's managed memory is a mapping of this, resident where it lies on the host.
 const MANAGED: &str = "/dev/nvidia-uvm";
 /// No file has this device. A segment's number may equal a memfd's inode.
-const SEGMENTS: u64 = 0;
+pub const SEGMENTS: u64 = 0;
 
 #[derive(Default)]
 pub struct Sighting {

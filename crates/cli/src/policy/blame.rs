@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::margins;
+
 /// A running test. Of two, the greater is stopped first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Suspect {
@@ -10,6 +12,9 @@ pub struct Suspect {
     pub is_growing: bool,
     pub beyond_share: usize,
     pub held: usize,
+    /// What has gone as it ran, and goes on going, that no process shows.
+    #[serde(default)]
+    pub unseen: usize,
     pub token: u64,
 }
 
@@ -26,7 +31,7 @@ impl Shortage {
             // A test that is not growing did not take the memory that has just gone. Where the
             // margin was gone before it started, it runs on until the kernel is about to act.
             Self::Free { free, margin } => {
-                let is_desperate = free < margin / 4 && suspect.held > free;
+                let is_desperate = free < margins::desperate(margin) && suspect.held > free;
                 suspect.is_growing && (free + suspect.held >= margin || is_desperate)
             }
         }
@@ -41,9 +46,19 @@ impl Shortage {
             Self::Budget { .. } => {
                 (relieving.max()).or(suspects.iter().max_by_key(|suspect| suspect.held))
             }
-            Self::Free { .. } => relieving.max(),
+            Self::Free { .. } => relieving.max().or_else(|| {
+                let likely = suspects.iter().filter(|it| self.points_to_unseen(it));
+                likely.max_by_key(|it| it.unseen)
+            }),
         }
         .copied()
+    }
+
+    /// Whether it is blamed for memory that no process shows.
+    pub fn points_to_unseen(self, suspect: &Suspect) -> bool {
+        matches!(self, Self::Free { free, margin } if free < margins::for_unseen(margin))
+            && suspect.unseen >= margins::LEAST_UNSEEN
+            && !self.is_relieved_by(suspect)
     }
 }
 
@@ -57,6 +72,7 @@ mod tests {
             is_growing,
             beyond_share: held,
             held,
+            unseen: 0,
             token: 0,
         }
     }
@@ -93,6 +109,25 @@ mod tests {
             stopped(Shortage::Budget { excess: 10 }, &suspects),
             Some(200)
         );
+    }
+
+    #[test]
+    fn memory_that_no_process_shows_is_blamed_last_and_late() {
+        const MIB: usize = 1 << 20;
+        let short = |free| Shortage::Free {
+            free: free * MIB,
+            margin: 16 * MIB,
+        };
+        let beside = |held, unseen| Suspect {
+            unseen: unseen * MIB,
+            ..suspect(held, false)
+        };
+        let suspects = [beside(1, 3), beside(2, 90), beside(3, 20)];
+        assert_eq!(stopped(short(9), &suspects), None);
+        assert_eq!(stopped(short(7), &suspects), Some(2));
+        assert_eq!(stopped(short(7), &suspects[..1]), None);
+        let seen = suspect(30 * MIB, true);
+        assert_eq!(stopped(short(7), &[suspects[1], seen]), Some(30 * MIB));
     }
 
     #[test]

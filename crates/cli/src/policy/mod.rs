@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod blame;
 pub mod limit;
+pub mod margins;
 pub mod schedule;
 #[cfg(test)]
 mod simulation;

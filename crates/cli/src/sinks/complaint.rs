@@ -24,9 +24,23 @@ pub fn complaint(test: &Measurement, cause: &Cause, peak: &Peak) -> String {
 }
 
 fn explain(text: &mut String, test: &Measurement, cause: &Cause, peak: &Peak) -> fmt::Result {
+    let mut in_files = 0;
     if let Some(scene) = &test.scene {
         if !scene.cases.is_empty() {
             write!(text, "\n  running: {}", Printable(&scene.cases.join(", ")))?;
+        }
+        if let Some(files) = scene
+            .files
+            .as_ref()
+            .filter(|it| it.bytes >= SMALLEST_UNEXPLAINED)
+        {
+            let (size, largest) = (Bytes(files.bytes), files.largest.1.to_string_lossy());
+            write!(
+                text,
+                "\n  {size} was in shared memory and files in memory; the largest was {}",
+                Printable(&largest)
+            )?;
+            in_files = files.bytes;
         }
         if let Some(holder) = &scene.holder {
             let (name, bytes) = (Printable(&holder.name), Bytes(holder.bytes));
@@ -44,7 +58,7 @@ fn explain(text: &mut String, test: &Measurement, cause: &Cause, peak: &Peak) ->
             write!(text, "\n  There are no lines, as {absence}.")?
         }
         (_, Cause::Held { bytes, .. }) => {
-            let rest = bytes.saturating_sub(explained);
+            let rest = bytes.saturating_sub(explained + in_files);
             if rest >= SMALLEST_UNEXPLAINED.max(bytes / SAMPLING_ERROR) {
                 write!(
                     text,

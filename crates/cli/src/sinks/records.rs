@@ -9,6 +9,7 @@ use std::{env, process};
 
 use hostalloc::__private::sites::Peak;
 use hostalloc::__private::{budget, records};
+use hostalloc_protocol::Cause;
 use hostalloc_protocol::judge::Verdict;
 use hostalloc_protocol::line::Line;
 use hostalloc_protocol::record::{self, Record, shortened};
@@ -263,7 +264,8 @@ fn end_record(test: &Measurement) -> Record<'_> {
         ),
         needs_bytes: wide(test.needs.max(posted.and_then(|it| it.needs))),
         budget_bytes: wide(budget::limit()),
-        stopped: test.scene.is_some(),
+        stopped: test.scene.is_some() && !matches!(reason, Some(Cause::NotStopped { .. })),
+        killed: test.is_killed,
         rerun: test.first_attempt.is_some(),
         threads_missing: posted.is_some_and(|posted| posted.threads_missing),
         heap_over_time: picture.map(records::series_of).unwrap_or_default(),

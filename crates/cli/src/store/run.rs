@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hostalloc_protocol::TestId;
 use hostalloc_protocol::record::Record;
+use hostalloc_protocol::{Cause, TestId};
 use serde::{Deserialize, Serialize};
 
 use super::{is_locked, open};
@@ -25,6 +25,29 @@ pub enum Note {
     Crowded { binary: TestId, threads: usize },
     /// A binary's tests went on in a fresh process.
     PiledUp { binary: TestId },
+    /// A process was still running when its batch ended. `started` tells it from a later namesake.
+    Outlived {
+        pid: u32,
+        started: Duration,
+        by: Tests,
+    },
+    /// A batch left files in memory behind, or else the runner removed them when it stopped it.
+    Remains {
+        count: usize,
+        bytes: usize,
+        largest: String,
+        are_removed: bool,
+        of: Tests,
+    },
+    /// The kernel killed a process for lack of memory.
+    Killed { cause: Cause, during: Tests },
+}
+
+/// The tests of one binary that may have done something. None are named if any may have.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Tests {
+    pub binary: TestId,
+    pub names: Vec<String>,
 }
 
 pub struct Run(pub PathBuf);

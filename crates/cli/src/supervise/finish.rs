@@ -39,6 +39,14 @@ pub struct Finished {
     pub pipes: Vec<(PipeReader, Option<Stream>)>,
 }
 
+/// Whether it was ended from outside, and not by a fault of its own.
+fn is_killed(status: ExitStatus) -> bool {
+    matches!(
+        status.signal(),
+        Some(libc::SIGKILL | libc::SIGTERM | libc::SIGINT | libc::SIGHUP)
+    )
+}
+
 impl Running {
     pub fn finish(&mut self, harness: &dyn Harness, suite: &mut Suite) -> Finished {
         let status =
@@ -128,6 +136,10 @@ impl Running {
                 },
                 cause.clone(),
             );
+        }
+        if let Some(cause) = self.kernels_kill.as_ref().filter(|_| is_killed(status)) {
+            let held = self.gauge.tree.peak;
+            return (End::Stopped { held }, cause.clone());
         }
         let told = self.told();
         if let Some((null, message)) = told.cause_of_death(status) {
@@ -278,6 +290,15 @@ impl Running {
         if let Ending::Exited(status) = ending {
             harness.amend(&mut report, status);
         }
+
+        if let (Ending::Exited(_), Some(cause)) = (&ending, &self.kernels_kill)
+            && matches!(report.verdict, Verdict::Failed(_) | Verdict::Unknown)
+        {
+            report.verdict = Verdict::Failed(cause.clone());
+            (report.is_about_memory, report.lacked_headroom) = (true, true);
+            measured.is_killed = true;
+        }
+        measured.is_killed |= self.stop.is_none() && is_killed(status);
 
         let has_collided =
             report.lacked_headroom || (report.might_fit_alone && measured.posted.is_some());

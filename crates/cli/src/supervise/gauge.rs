@@ -1,15 +1,15 @@
 //! What a batch has held so far, and when to look at it next.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hostalloc_protocol::record::Series;
 
+use super::growth::Growth;
+use super::unseen::Unseen;
 use crate::meter::pace::{self, Costly};
 use crate::meter::tree::Tree;
 use crate::system::Pid;
 
-/// A batch counts as growing for this long after it has taken this much more.
-const GROWTH: (Duration, usize) = (Duration::from_millis(500), 2 << 20);
 /// A young batch is looked at this many times while its age doubles, so short peaks are seen.
 const LOOKS_PER_DOUBLING: u32 = 8;
 const MOST_POINTS: usize = 64;
@@ -26,8 +26,8 @@ pub struct Gauge {
     /// trials that had begun and were running then.
     pub excused: (usize, [usize; 2]),
     pub close_look: Costly,
-    /// When it last grew, and what it held then.
-    grew: Option<(Instant, usize)>,
+    pub growth: Growth,
+    pub unseen: Unseen,
     /// The most seen in each of a bounded number of periods, which lengthen as needed.
     pub timeline: Series,
     doublings: u32,
@@ -43,7 +43,8 @@ impl Gauge {
             held_by_tests: 0,
             excused: Default::default(),
             close_look: Costly::default(),
-            grew: None,
+            growth: Growth::default(),
+            unseen: Unseen::default(),
             timeline: Series::new(),
             doublings: 0,
         }
@@ -53,20 +54,9 @@ impl Gauge {
     pub fn measure(&mut self, room_at: impl Fn(usize) -> usize) {
         self.tree.measure(room_at(self.tree.held));
         let (held, now) = (self.tree.held, Instant::now());
-        match &mut self.grew {
-            Some((_, then)) if held < *then + GROWTH.1 => *then = held.min(*then),
-            None if held < GROWTH.1 => {}
-            grew => *grew = Some((now, held)),
-        }
-        let pause = match self.tree.has_newcomer() {
-            true => pace::SHORTEST,
-            false => pace::time_to_take(room_at(held)).min((now - self.since) / LOOKS_PER_DOUBLING),
-        };
+        self.growth.note(held);
+        let pause = pace::time_to_take(room_at(held)).min((now - self.since) / LOOKS_PER_DOUBLING);
         self.next_look = now + pause.clamp(pace::SHORTEST, pace::LONGEST);
-    }
-
-    pub fn is_growing(&self) -> bool {
-        self.grew.is_some_and(|(at, _)| at.elapsed() < GROWTH.0)
     }
 
     /// Adds the last measure to the timeline.

@@ -6,8 +6,11 @@
 mod again;
 mod finish;
 mod gauge;
+mod growth;
 pub mod harness;
 mod inbox;
+mod kills;
+mod leavings;
 mod muted;
 mod orphans;
 mod peers;
@@ -19,6 +22,7 @@ mod stop;
 mod suite;
 mod trials;
 mod turn;
+mod unseen;
 
 use std::sync::mpsc;
 use std::thread;
@@ -28,7 +32,9 @@ use anyhow::{Context, Result};
 use hostalloc_protocol::judge::Verdict;
 
 pub use finish::Exited;
+pub use growth::Growth;
 pub use orphans::RELAY_ARGUMENT;
+pub use pressure::{Load, Pressure};
 
 use crate::events::{self, Event, Sink};
 use crate::meter::pace;
@@ -42,7 +48,6 @@ use crate::terminal::warn;
 use crate::watcher::Watcher;
 use harness::Harness;
 use orphans::Orphans;
-use pressure::{Load, Pressure};
 use running::Running;
 use sequel::Sequel;
 use suite::Suite;
@@ -179,6 +184,7 @@ impl Supervisor<'_> {
     /// Leaves no batch running.
     fn conclude(mut self) -> Conclusion {
         for batch in &mut self.running {
+            batch.stop = None;
             batch.kill();
             batch.record_so_far(&mut self.suite);
         }
@@ -188,7 +194,7 @@ impl Supervisor<'_> {
             self.running.retain_mut(|batch| !batch.is_over());
             thread::sleep(pace::SHORTEST);
         }
-        self.orphans.hand_over();
+        self.orphans.conclude(&self.suite);
         Conclusion {
             was_asked_to_end: self.was_asked_to_end,
             ..self.sequel.conclude(self.suite)
@@ -204,6 +210,7 @@ impl Supervisor<'_> {
         for batch in &self.running {
             match batch.is_live() {
                 true => load.suspects.push(batch.suspect()),
+                false if batch.has_refused() => {}
                 false => load.releasing += batch.gauge.tree.held,
             }
         }
@@ -354,11 +361,20 @@ impl Supervisor<'_> {
             let is_stale = batch.gauge.next_look > now + pace::time_to_take(room);
             if is_due(batch) || (batch.is_live() && is_stale) {
                 batch.look(room, self.harness, &mut self.suite);
+                batch.check_for_kill(&mut self.pressure, &self.suite);
             }
         }
-        if self.held() > self.pressure.budget {
+        self.pressure.look_if_due(self.held());
+        let known = self.held() + self.orphans.held(room);
+        if let Some((before, now)) = self.pressure.accounted(known) {
+            for gauge in self.running.iter_mut().map(|batch| &mut batch.gauge) {
+                gauge.unseen.note(before, now, &gauge.tree);
+            }
+        }
+        if self.pressure.is_over_budget(self.held()) {
             self.running
                 .iter_mut()
+                .filter(|batch| batch.is_live())
                 .for_each(|batch| _ = batch.gauge.tree.confirm());
         }
         if let Some(blame) = self.pressure.judge(&self.load())
@@ -382,14 +398,17 @@ impl Supervisor<'_> {
                 batch.kill();
             }
         }
-        if self.running.iter().any(Running::is_being_killed) {
+        // While its batch is still here, an orphan cannot be taken for another's.
+        if self.running.iter().any(|batch| !batch.is_live()) {
             self.orphans.adopt(&mut self.running);
         }
         while let Some(index) = self.running.iter_mut().position(Running::is_over) {
             let mut batch = self.running.remove(index);
+            batch.check_for_kill(&mut self.pressure, &self.suite);
             let mut finished = batch.finish(self.harness, &mut self.suite);
+            batch.note_remains(&self.suite);
             self.orphans
-                .inherit(&batch, std::mem::take(&mut finished.pipes));
+                .inherit(&batch, std::mem::take(&mut finished.pipes), &self.suite);
             match self.was_asked_to_end {
                 true => self.sequel.give_up(finished.exited),
                 false => self

@@ -6,10 +6,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::process::{self, Command, Stdio};
 use std::{env, mem};
 
+use super::leavings::note_daemon;
 use super::running::Running;
+use super::suite::Suite;
 use crate::events::{Event, Sender, Stream};
 use crate::meter::pace::{self, Costly};
 use crate::meter::procfs;
+use crate::meter::tree::Tree;
 use crate::system::{self, Pid, Role};
 
 /// The argument with which this program copies its input to its output.
@@ -20,7 +23,11 @@ const MOST_PIPES: usize = 128;
 #[derive(Default)]
 pub struct Orphans {
     /// What ended batches have left running.
-    daemons: BTreeSet<Pid>,
+    daemons: Option<Tree>,
+    /// Those of them that no batch is known to have started.
+    strays: Vec<Pid>,
+    relays: BTreeSet<Pid>,
+    measuring: Costly,
     /// They go on being read, so that those neither block nor die of a broken pipe.
     pipes: Vec<(PipeReader, Option<Stream>)>,
     search: Costly,
@@ -34,38 +41,77 @@ impl Orphans {
     }
 
     /// A process whose parent has ended is now a child of this one, and still part of its batch.
+    ///
+    /// One with no sign of whose it is, and that several could have started, is nobody's for good.
     pub fn adopt(&mut self, running: &mut [Running]) {
-        for child in self.search.run(|| procfs::children(process::id())) {
-            let pid = child.pid;
-            if self.daemons.contains(&pid)
-                || running.iter().any(|batch| batch.gauge.tree.contains(pid))
+        for pid in self.search.run(|| procfs::children(process::id())) {
+            let trees = running.iter().map(|batch| &batch.gauge.tree);
+            if self.relays.contains(&pid)
+                || trees.chain(&self.daemons).any(|tree| tree.contains(pid))
+                || procfs::memory(pid).is_none()
             {
                 continue;
             }
-            let (tokens, is_only_batch) = (procfs::tokens(pid), running.len() == 1);
+            let (tokens, is_only_suspect) = (
+                procfs::tokens(pid),
+                running.len() == 1 && self.daemons.is_none(),
+            );
             let is_its = |batch: &&mut Running| match &tokens {
                 Some(tokens) => tokens.contains(&batch.turn.token),
-                None => is_only_batch && self.daemons.is_empty(),
+                None => is_only_suspect,
             };
             match running.iter_mut().find(is_its) {
                 Some(batch) => batch.gauge.tree.adopt(pid),
-                None if tokens.is_some() => drop(self.daemons.insert(pid)),
-                None => {}
+                None => {
+                    self.keep(pid);
+                    self.strays.push(pid);
+                }
             }
         }
     }
 
+    /// What the daemons hold. All tests together have `room` left.
+    pub fn held(&mut self, room: usize) -> usize {
+        let Some(daemons) = &mut self.daemons else {
+            return 0;
+        };
+        if self.measuring.is_due(pace::time_to_take(room)) {
+            self.measuring.run(|| daemons.measure(room));
+        }
+        daemons.held
+    }
+
     pub fn note_exit(&mut self, pid: Pid) {
-        self.daemons.remove(&pid);
+        self.relays.remove(&pid);
+        self.strays.retain(|&stray| stray != pid);
+    }
+
+    /// The watcher is about to end.
+    pub fn conclude(&mut self, suite: &Suite) {
+        self.adopt(&mut []);
+        (self.strays.iter()).for_each(|&pid| note_daemon(pid, None, suite));
+        self.hand_over();
+    }
+
+    fn keep(&mut self, daemon: Pid) {
+        (self.daemons.get_or_insert_with(|| Tree::new(daemon))).adopt(daemon);
     }
 
     /// Takes over what an ended batch has left.
-    pub fn inherit(&mut self, batch: &Running, pipes: Vec<(PipeReader, Option<Stream>)>) {
+    pub fn inherit(
+        &mut self,
+        batch: &Running,
+        pipes: Vec<(PipeReader, Option<Stream>)>,
+        suite: &Suite,
+    ) {
         let tree = &batch.gauge.tree;
-        let remains = tree
+        for pid in tree
             .pids()
-            .filter(|&pid| pid != tree.root() && procfs::stat(pid).is_some());
-        self.daemons.extend(remains);
+            .filter(|&pid| pid != tree.root() && procfs::memory(pid).is_some())
+        {
+            self.keep(pid);
+            note_daemon(pid, Some(batch), suite);
+        }
         self.pipes.extend(pipes);
         if self.pipes.len() > MOST_PIPES {
             self.hand_over();
@@ -88,7 +134,7 @@ impl Orphans {
     }
 
     /// Leaves each pipe to a process that lives for as long as anything writes to it.
-    pub fn hand_over(&mut self) {
+    fn hand_over(&mut self) {
         for (pipe, stream) in mem::take(&mut self.pipes) {
             let relay = || {
                 rustix::io::ioctl_fionbio(&pipe, false)?;
@@ -105,7 +151,7 @@ impl Orphans {
                 };
                 system::spawn(&mut relay, Role::Watcher)
             };
-            self.daemons.extend(relay().ok());
+            self.relays.extend(relay().ok());
         }
     }
 }

@@ -1,22 +1,19 @@
 //! How near all tests together are to the budget, and to the end of what is free.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hostalloc::__private::budget;
-use hostalloc::__private::memory::{self, Bound};
-use hostalloc_protocol::{Breach, Limit};
+use hostalloc::__private::memory::linux::KernelMemory;
+use hostalloc::__private::memory::{self, Bound, Source};
+use hostalloc_protocol::{Breach, Cause, Limit};
 
+use super::kills::Kills;
 use super::peers::{Notice, Peers};
 use crate::meter::pace;
+use crate::meter::tree::Holder;
 use crate::policy::SMALL_BYTES;
 use crate::policy::blame::{Shortage, Suspect};
-
-/// A twentieth of the machine is kept free, within these bounds: the time that a test takes to
-/// touch it is the time that there is to stop the test.
-const MARGIN_SHARE: usize = 20;
-const MARGIN_BYTES: (usize, usize) = (16 << 20, 256 << 20);
-/// How long another watcher has to stop its test, if that is the one to blame.
-const PEER_PATIENCE: Duration = Duration::from_secs(1);
+use crate::policy::margins::{self, PEER_PATIENCE};
 
 /// What this watcher's tests hold.
 #[derive(Default)]
@@ -42,9 +39,16 @@ pub struct Blame {
 
 pub struct Pressure {
     pub budget: usize,
+    budget_source: Option<String>,
     pool: usize,
     margin: usize,
     free: Option<Bound<'static>>,
+    kernel_at_start: Option<KernelMemory>,
+    kills: Kills,
+    /// What was free or known to be held, when that was last asked.
+    accounted: Option<usize>,
+    /// Whether what is free has been read since.
+    is_news: bool,
     peers: Peers,
     notices: Vec<Notice>,
     next_look: Instant,
@@ -54,19 +58,29 @@ pub struct Pressure {
 impl Pressure {
     pub fn new() -> Self {
         let pool = memory::total().unwrap_or(usize::MAX);
-        let margin = (pool / MARGIN_SHARE).clamp(MARGIN_BYTES.0, MARGIN_BYTES.1);
-        // A watcher inside a watched test acts first, as it can stop less.
-        let depth = budget::enclosing_tokens().len();
         Self {
             budget: budget::limit().unwrap_or(usize::MAX),
+            budget_source: None,
             pool,
-            margin: margin + depth * margin / 2,
+            margin: margins::kept_free(pool, budget::enclosing_tokens().len()),
+            kernel_at_start: KernelMemory::now(),
+            kills: Kills::new(),
+            accounted: None,
+            is_news: false,
             free: None,
             peers: Peers::default(),
             notices: Vec::new(),
             next_look: Instant::now(),
             short_since: None,
         }
+    }
+
+    /// With a budget and its source in place of the one that this process was given.
+    pub fn with_budget(mut self, budget: Option<(usize, String)>) -> Self {
+        if let Some((bytes, source)) = budget {
+            (self.budget, self.budget_source) = (bytes, Some(source));
+        }
+        self
     }
 
     /// The most that tests could ever hold.
@@ -87,9 +101,41 @@ impl Pressure {
 
     /// How much more may be taken by this watcher's tests, which hold `held`.
     pub fn room(&self, held: usize) -> usize {
-        let all =
-            held + self.peers_sum(|notice| notice.budget == self.budget, |notice| notice.held);
-        self.budget.saturating_sub(all).min(self.spare())
+        (self.budget.saturating_sub(self.held_of_budget(held))).min(self.spare())
+    }
+
+    /// Whether this watcher's `held` takes all that share the budget past it.
+    pub fn is_over_budget(&self, held: usize) -> bool {
+        self.held_of_budget(held) > self.budget
+    }
+
+    fn held_of_budget(&self, own: usize) -> usize {
+        own + self.peers_sum(|notice| notice.budget == self.budget, |notice| notice.held)
+    }
+
+    /// What was free or known to be held before the latest look, and after it, if there has been
+    /// one. A fall is memory that no test's figure shows. `known` is this watcher's part.
+    pub fn accounted(&mut self, known: usize) -> Option<(usize, usize)> {
+        let free = self
+            .free
+            .filter(|_| std::mem::take(&mut self.is_news))?
+            .free;
+        let now = free + known + self.held_by_peers();
+        Some((self.accounted.replace(now)?, now))
+    }
+
+    /// The cause of `victim`'s end, if the kernel has just killed a process for lack of memory.
+    pub fn kernels_kill(&mut self, victim: &Holder) -> Option<Cause> {
+        let place = match self.free {
+            Some(bound) if matches!(bound.source, Source::Cgroup { .. }) => bound.to_string(),
+            _ => "on this machine".into(),
+        };
+        self.kills.is_recent().then(|| Cause::Killed {
+            name: victim.name.clone(),
+            pid: victim.pid,
+            bytes: victim.bytes,
+            place,
+        })
     }
 
     pub fn look_if_due(&mut self, held: usize) {
@@ -102,7 +148,14 @@ impl Pressure {
     pub fn look(&mut self, held: usize) {
         self.notices = self.peers.read();
         self.notices.retain(|notice| notice.pool == self.pool);
-        self.free = memory::really_free();
+        (self.free, self.is_news) = (memory::really_free(), true);
+        if let Some((bound, then)) = self.free.as_mut().zip(self.kernel_at_start)
+            && matches!(bound.source, Source::Cgroup { .. })
+            && let Some(now) = KernelMemory::now()
+        {
+            bound.free = bound.free.saturating_sub(now.pinned_since(then));
+        }
+        self.kills.read_if_due();
         self.next_look = Instant::now() + pace::time_to_take(self.room(held)).min(pace::LONGEST);
     }
 
@@ -149,9 +202,16 @@ impl Pressure {
         };
         after.suspects.retain(|suspect| *suspect != culprit);
         self.post(&after);
+        let mut breach = self.breach(shortage);
+        if shortage.points_to_unseen(&culprit) {
+            breach = Breach::Unseen {
+                gone: culprit.unseen,
+                shortage: breach.into(),
+            };
+        }
         Some(Blame {
             token: culprit.token,
-            breach: self.breach(shortage),
+            breach,
             is_collision,
         })
     }
@@ -165,8 +225,7 @@ impl Pressure {
     }
 
     fn shortage(&self, load: &Load) -> Option<Shortage> {
-        let theirs = self.peers_sum(|notice| notice.budget == self.budget, |notice| notice.held);
-        if let excess @ 1.. = (load.held() + theirs).saturating_sub(self.budget) {
+        if let excess @ 1.. = self.held_of_budget(load.held()).saturating_sub(self.budget) {
             return Some(Shortage::Budget { excess });
         }
         let releasing = load.releasing + self.peers_sum(|_| true, |notice| notice.releasing);
@@ -182,14 +241,20 @@ impl Pressure {
             },
             _ => Breach::Budget(Limit {
                 bytes: self.budget,
-                source: budget::limit_source(),
+                source: self
+                    .budget_source
+                    .clone()
+                    .unwrap_or_else(budget::limit_source),
             }),
         }
     }
 
     fn post(&mut self, load: &Load) {
-        if self.peers.has_posted() || load.held() >= SMALL_BYTES.min(self.budget / 16) {
-            let is_large = |suspect: &&Suspect| suspect.held >= SMALL_BYTES;
+        let is_large = |suspect: &&Suspect| suspect.held + suspect.unseen >= SMALL_BYTES;
+        if self.peers.has_posted()
+            || load.held() >= SMALL_BYTES.min(self.budget / 16)
+            || load.suspects.iter().any(|suspect| is_large(&suspect))
+        {
             let large = load.suspects.iter().filter(is_large).max();
             self.peers.post(Notice {
                 budget: self.budget,

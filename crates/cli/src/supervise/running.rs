@@ -36,6 +36,8 @@ pub struct Running {
     pub trials: Trials,
     pub exit: Option<Exit>,
     pub stop: Option<Stop>,
+    /// `Some` if the kernel killed one of its processes for lack of memory.
+    pub kernels_kill: Option<Cause>,
     /// Whether tests in other processes ran meanwhile.
     pub had_company: bool,
     /// Whether a test has had its verdict.
@@ -108,6 +110,7 @@ impl Running {
             trials,
             exit: None,
             stop: None,
+            kernels_kill: None,
             had_company: false,
             has_progress: false,
             in_doubt: Vec::new(),
@@ -278,7 +281,8 @@ impl Running {
         let needs = self.turn.promised_bytes().or_else(declared);
         Suspect {
             is_past_its_needs: needs.is_none_or(|needs| held > needs),
-            is_growing: self.gauge.is_growing(),
+            is_growing: self.gauge.growth.is_recent(),
+            unseen: self.gauge.unseen.while_growing(),
             beyond_share: held.saturating_sub(self.turn.batch.share_bytes),
             held,
             token: self.turn.token,
@@ -292,6 +296,11 @@ impl Running {
         self.gauge.tree.kill()
     }
 
+    /// Whether the kernel refused the signal that was to stop it.
+    pub fn has_refused(&self) -> bool {
+        (self.stop.as_ref()).is_some_and(|stop| matches!(stop.cause, Cause::NotStopped { .. }))
+    }
+
     pub fn is_being_killed(&self) -> bool {
         self.killed_at.is_some()
     }
@@ -299,6 +308,11 @@ impl Running {
     /// A killed batch is over only when its memory is back.
     pub fn is_over(&mut self) -> bool {
         match self.killed_at {
+            // What cannot be killed keeps its memory, so it is waited for.
+            Some(_) if self.exit.is_none() && self.has_refused() => {
+                self.gauge.next_look = Instant::now() + pace::LONGEST;
+                false
+            }
             Some(at) => (!self.kill() && self.exit.is_some()) || at.elapsed() > TIME_TO_DIE,
             None => self.exit.is_some(),
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hostalloc::__private::budget::labels::Printable;
 use hostalloc_protocol::{Breach, Cause, Limit};
 
 use super::harness::Harness;
@@ -9,11 +10,12 @@ use super::running::Running;
 use super::suite::Suite;
 use super::trials::{Serial, Trial};
 use crate::events::Scene;
-use crate::meter::pace;
+use crate::meter::{self, pace};
 use crate::policy::batch::Purpose;
 use crate::policy::limit::{self, Evidence};
 use crate::policy::schedule::MOST_ATTEMPTS;
 use crate::sampling::{Attribution, Resident};
+use crate::terminal::warn;
 
 /// Why the runner killed a batch.
 pub struct Stop {
@@ -151,13 +153,17 @@ impl Running {
             }
             || self.turn.has_waited_in_vain
             || !harness.manner().can_repeat;
+        // Another program may have taken it, which one more run shows.
+        let is_rerun = matches!(self.turn.batch.purpose, Purpose::Alone { attempt: 2.. });
+        let is_in_doubt = matches!(breach, Breach::Unseen { .. }) && !is_rerun;
         let is_shortage = !matches!(breach, Breach::Limit(_));
         let together = Cause::Held {
             bytes: held,
             breach,
             with_others: is_collision || running.len() > 1,
         };
-        let (guilty, cause) = match limit::culprit(held, &evidence) {
+        let is_collision = is_collision || is_in_doubt;
+        let (guilty, mut cause) = match limit::culprit(held, &evidence) {
             Some(index) if running.len() > 1 => {
                 let limit = suite.entries[self.trials.open[&running[index]].test]
                     .terms
@@ -179,18 +185,27 @@ impl Running {
         };
         let scene = guilty.map(|index| Scene {
             stacks: (self.samples).resident_stacks(owners[index].filter(|_| running.len() > 1)),
+            files: (running.len() == 1).then(|| self.gauge.tree.filled()),
             holder: self.gauge.tree.largest().filter(|_| running.len() == 1),
             cases: self
                 .reader
                 .running_cases(&Vec::from_iter(self.gauge.tree.pids())),
         });
+        self.kill();
+        if let Some(error) = self.gauge.tree.refusal() {
+            cause = Cause::NotStopped {
+                cause: cause.into(),
+                error: error.to_string(),
+            };
+            let name = Printable(&suite.binary.binary);
+            warn(format_args!("warning: {name} {cause}, so it runs on"));
+        }
         self.stop = Some(Stop {
             cause,
             held,
             guilty: guilty.map(|index| running[index]),
             scene: scene.unwrap_or_default(),
         });
-        self.kill();
     }
 
     fn evidence(&self, trial: &Trial, own: Resident, suite: &Suite) -> Evidence {
@@ -200,7 +215,9 @@ impl Running {
         let inherited = if trial.is_first {
             0
         } else {
-            unexplained.min(at_start)
+            // A process that an earlier test left running may have grown since.
+            let began = meter::uptime().saturating_sub(trial.since.elapsed());
+            (unexplained.min(at_start)).max(self.gauge.tree.held_by_older(began))
         };
         // In a shared process, what the attribute takes to name lines would pass for the test's.
         let has_attribute = matches!(self.attribution, Attribution::Threads { .. })

@@ -86,6 +86,8 @@ pub struct Trials {
     pub running: Vec<Serial>,
     /// How many have begun.
     pub count: usize,
+    /// For each that has begun: its test, its start and its end.
+    pub history: Vec<(Test, Instant, Option<Instant>)>,
     ownerless: VecDeque<(Serial, Test)>,
     stray_owners: VecDeque<Start>,
     by_owner: HashMap<Owner, Serial>,
@@ -112,6 +114,7 @@ impl Trials {
         };
         let serial = self.count;
         self.count += 1;
+        self.history.push((test, trial.since, None));
         self.open.insert(serial, trial);
         self.running.push(serial);
         self.ownerless.push_back((serial, test));
@@ -127,6 +130,7 @@ impl Trials {
         let serial = self.running.remove(index);
         let trial = self.open.get_mut(&serial)?;
         trial.duration = Some(trial.since.elapsed());
+        self.history[serial].2 = Some(Instant::now());
         Some(serial)
     }
 

@@ -21,16 +21,19 @@ enum Rights {
     Few,
 }
 
+/// Puts the program `ways` in the project. False if that needs a missing compiler.
+pub fn build_ways(project: &Project) -> bool {
+    project.write("ways.c", include_str!("suites/ways.c"));
+    let build = || run(&mut project.command("cc", "-pthread ways.c -o ways")).exits(0);
+    is_installed("cc").then(build).is_some()
+}
+
 struct Ways(Project);
 
 impl Ways {
     fn build() -> Option<Self> {
         let project = Project::empty();
-        project.write("ways.c", include_str!("suites/ways.c"));
-        is_installed("cc").then(|| {
-            run(&mut project.command("cc", "-pthread ways.c -o ways")).exits(0);
-            Self(project)
-        })
+        build_ways(&project).then_some(Self(project))
     }
 
     fn watched(&self, rights: Rights, limit: &str, way: &str, ms: usize) -> (Command, TempDir) {

@@ -3,10 +3,12 @@
 #![cfg(target_os = "linux")] // Elsewhere tests run unwatched: see `command/unwatched.rs`.
 
 mod batches;
+mod builds;
 mod commands;
 mod configuration;
 mod gate;
 mod held;
+mod leavings;
 mod like_cargo;
 mod limits;
 mod support;

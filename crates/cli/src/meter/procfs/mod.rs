@@ -7,7 +7,7 @@ mod shared;
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -95,39 +95,28 @@ pub fn processes() -> impl Iterator<Item = Pid> {
     numbered("/proc")
 }
 
-pub struct Child {
-    pub pid: Pid,
-    /// The thread that started it.
-    #[allow(dead_code)]
-    pub starter: Pid,
-}
-
-pub fn children(parent: Pid) -> Vec<Child> {
+pub fn children(parent: Pid) -> Vec<Pid> {
     static ARE_LISTED: LazyLock<bool> = LazyLock::new(|| {
         let own = std::process::id();
         Path::new(&format!("/proc/{own}/task/{own}/children")).exists()
     });
     if !*ARE_LISTED {
         let is_child = |&pid: &Pid| stat(pid).is_some_and(|stat| stat.parent == parent);
-        let children = processes().filter(is_child);
-        return children
-            .map(|pid| Child {
-                pid,
-                starter: parent,
-            })
-            .collect();
+        return processes().filter(is_child).collect();
     }
     let mut children = Vec::new();
-    for starter in numbered(&format!("/proc/{parent}/task")) {
-        let list = read(&format!("/proc/{parent}/task/{starter}/children")).unwrap_or_default();
-        let pids = list.split_whitespace().flat_map(str::parse);
-        children.extend(pids.map(|pid| Child { pid, starter }));
+    for thread in numbered(&format!("/proc/{parent}/task")) {
+        let list = read(&format!("/proc/{parent}/task/{thread}/children")).unwrap_or_default();
+        children.extend(list.split_whitespace().flat_map(str::parse::<Pid>));
     }
     children
 }
 
+#[derive(Default)]
 pub struct Stat {
-    parent: Pid,
+    /// The first 15 bytes of its program's name.
+    pub name: String,
+    pub parent: Pid,
     /// It has forked, and has not yet started another program.
     pub is_a_copy: bool,
     /// A page for each page fault of its own, or of a child that it has reaped, that read no disk.
@@ -140,10 +129,12 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     const FIRST_FIELD: usize = 3;
     let text = read(&format!("/proc/{pid}/stat"))?;
     // The name before the fields may hold anything.
-    let fields: Vec<&str> = text.rsplit(')').next()?.split(' ').skip(1).collect();
+    let (name, fields) = text.split_once('(')?.1.rsplit_once(") ")?;
+    let fields: Vec<&str> = fields.split(' ').collect();
     // They are numbered as in proc_pid_stat(5).
     let field = |number: usize| fields.get(number - FIRST_FIELD)?.parse::<u64>().ok();
     Some(Stat {
+        name: name.into(),
         parent: field(4)? as Pid,
         is_a_copy: field(9)? & FORKED_WITHOUT_EXEC != 0,
         faulted: ((field(10)? + field(11)?) as usize).saturating_mul(page_size()),
@@ -151,9 +142,8 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     })
 }
 
-/// The first 15 bytes of its program's name.
-pub fn name(pid: Pid) -> Option<String> {
-    Some(read(&format!("/proc/{pid}/comm"))?.trim_end().into())
+pub fn program(pid: Pid) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/{pid}/exe")).ok()
 }
 
 /// The tokens of the tests that it descends from, unless it has cleared its environment.

@@ -39,14 +39,10 @@ impl Tree {
         let (slack, bound) = (pace::time_to_take(room), self.held.saturating_add(room));
         if self.search.is_due(slack) {
             let mut search = take(&mut self.search);
-            let faulted = search.run(|| {
-                self.find_members();
-                let stats = self.pids().filter_map(procfs::stat);
-                stats.map(|stat| stat.faulted).sum()
-            });
+            search.run(|| self.find_members());
             self.search = search;
             self.look();
-            self.note_faults(faulted);
+            self.note_faults();
         } else {
             self.look();
         }
@@ -63,7 +59,6 @@ impl Tree {
     }
 
     /// Measures closely, and returns a figure that is proven. It corrects `held` and `peak`.
-    #[allow(dead_code)]
     pub fn confirm(&mut self) -> usize {
         let mapped = self.mapped_at_most();
         self.look();
@@ -123,7 +118,8 @@ impl Tree {
         }
     }
 
-    fn note_faults(&mut self, faulted: usize) {
+    fn note_faults(&mut self) {
+        let faulted = self.members.values().map(|it| it.stat.faulted).sum();
         let members = self.members.values();
         // Once the root has ended, its faults are known only from its exit.
         if let Some(largest) = members.max_by_key(|member| member.memory.resident())
@@ -151,7 +147,7 @@ impl Tree {
         self.surveyed.elapsed() >= age.clamp(IDLE_SURVEYS.0, IDLE_SURVEYS.1)
     }
 
-    fn survey(&mut self) {
+    pub(super) fn survey(&mut self) {
         let mut survey = take(&mut self.survey);
         survey.run(|| {
             let now = (kernel::file_time(), kernel::shared_on_machine());

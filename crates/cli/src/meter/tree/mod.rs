@@ -1,12 +1,14 @@
 //! The processes of one test: which they are, and how they are signalled.
 
 mod measure;
+mod remains;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use self::measure::Count;
+pub use self::remains::Remains;
 use super::files::Files;
 use super::member::Member;
 use super::pace::Costly;
@@ -15,7 +17,6 @@ use super::{kernel, procfs};
 use crate::system::{self, Pid};
 
 /// One process, and its part of what the tree holds.
-#[allow(dead_code)]
 #[derive(Clone, Debug)]
 pub struct Holder {
     pub pid: Pid,
@@ -40,16 +41,23 @@ pub struct Tree {
     counting: Costly,
     last_count: Count,
     refusal: Option<i32>,
+    departed: Option<Holder>,
+    /// The root, once it has ended.
+    late_root: Option<Holder>,
+    is_foreign: fn(Pid) -> bool,
 }
 
 impl Tree {
     pub fn new(root: Pid) -> Self {
-        let started = procfs::stat(root).map(|stat| kernel::file_time_at(stat.started));
+        let stat = procfs::stat(root);
+        let started = stat.as_ref().map(|stat| kernel::file_time_at(stat.started));
+        let mut member = Member::new(None, 0);
+        member.stat = stat.unwrap_or_default();
         Self {
             held: 0,
             peak: 0,
             root,
-            members: [(root, Member::new(None, 0))].into(),
+            members: [(root, member)].into(),
             all_members: [root].into(),
             files: Files::new(started.unwrap_or_else(kernel::file_time)),
             spikes: Spikes::default(),
@@ -60,7 +68,15 @@ impl Tree {
             counting: Costly::default(),
             last_count: Count::default(),
             refusal: None,
+            departed: None,
+            late_root: None,
+            is_foreign: |_| false,
         }
+    }
+
+    /// Leaves out the processes for which `is_foreign` holds, and their descendants.
+    pub fn without(self, is_foreign: fn(Pid) -> bool) -> Self {
+        Self { is_foreign, ..self }
     }
 
     pub fn root(&self) -> Pid {
@@ -79,14 +95,30 @@ impl Tree {
         self.add(orphan, None);
     }
 
-    /// Whether one has appeared that the last measure could not judge. None ever has.
-    pub fn has_newcomer(&self) -> bool {
-        false
-    }
-
     /// Says whether any was still alive. Repeat it until none is, as one may have been forking.
     pub fn kill(&mut self) -> bool {
         self.signal(None, libc::SIGKILL)
+    }
+
+    /// As [`Self::kill`], for that process and its descendants.
+    pub fn kill_under(&mut self, top: Pid) -> bool {
+        self.signal(Some(top), libc::SIGKILL)
+    }
+
+    /// Also takes a last note of its files, while it still has them open.
+    pub fn freeze(&mut self) {
+        self.signal(None, libc::SIGSTOP);
+        self.survey();
+    }
+
+    #[allow(dead_code)]
+    pub fn thaw(&mut self) {
+        self.signal(None, libc::SIGCONT);
+    }
+
+    /// Why the kernel refused the last signal to a process that is still there.
+    pub fn refusal(&self) -> Option<io::Error> {
+        self.refusal.map(io::Error::from_raw_os_error)
     }
 
     fn signal(&mut self, under: Option<Pid>, signal: libc::c_int) -> bool {
@@ -103,7 +135,7 @@ impl Tree {
         !pids.is_empty()
     }
 
-    fn is_under(&self, pid: Pid, top: Pid) -> bool {
+    pub fn is_under(&self, pid: Pid, top: Pid) -> bool {
         let line = std::iter::successors(Some(pid), |pid| self.members.get(pid)?.parent);
         line.take(self.members.len() + 1).any(|pid| pid == top)
     }
@@ -119,11 +151,22 @@ impl Tree {
     }
 
     fn remove(&mut self, gone: Pid) {
-        let parent = self.members.remove(&gone).and_then(|member| member.parent);
+        let Some(departed) = self.members.remove(&gone) else {
+            return;
+        };
+        if gone == self.root {
+            self.late_root = Some(holder(gone, &departed));
+        } else if self
+            .departed
+            .as_ref()
+            .is_none_or(|it| it.bytes <= departed.part)
+        {
+            self.departed = Some(holder(gone, &departed));
+        }
         let mut heir = None;
         for (&pid, member) in &mut self.members {
             if member.parent == Some(gone) {
-                member.parent = parent;
+                member.parent = departed.parent;
             }
             if member.host == Some(gone) {
                 member.host = heir;
@@ -134,59 +177,75 @@ impl Tree {
 
     fn find_members(&mut self) {
         let mut unsearched: Vec<Pid> = self.pids().collect();
-        while let Some(parent) = unsearched.pop() {
-            for child in procfs::children(parent) {
-                if self.add(child.pid, Some(parent)) {
-                    unsearched.push(child.pid);
-                }
+        while let Some(pid) = unsearched.pop() {
+            if (self.is_foreign)(pid) {
+                let under: Vec<Pid> = self.pids().filter(|&it| self.is_under(it, pid)).collect();
+                self.members.retain(|pid, _| !under.contains(pid));
+            }
+            if let Some((member, stat)) = self.members.get_mut(&pid).zip(procfs::stat(pid)) {
+                member.stat = stat;
+                let children = procfs::children(pid).into_iter();
+                unsearched.extend(children.filter(|&child| self.add(child, Some(pid))));
             }
         }
     }
 }
 
-#[allow(dead_code)]
+/// Who holds what, as of the last measure.
 impl Tree {
-    /// What that process and its descendants held at the last measure.
+    /// What that process and its descendants hold.
     pub fn held_under(&self, top: Pid) -> usize {
         let under = (self.members.iter()).filter(|&(&pid, _)| self.is_under(pid, top));
         under.map(|(_, member)| member.part).sum()
     }
 
+    /// What the processes hold that had started by that time since boot, other than the root.
+    pub fn held_by_older(&self, uptime: Duration) -> usize {
+        let older = (self.members.iter())
+            .filter(|&(&pid, member)| pid != self.root && member.stat.started <= uptime);
+        older.map(|(_, member)| member.part).sum()
+    }
+
     /// The process that holds the most, unless there is only one.
     pub fn largest(&self) -> Option<Holder> {
-        let holders = self.holders();
-        let are_several = holders.len() > 1;
-        let largest = holders.into_iter().max_by_key(|holder| holder.bytes);
-        largest.filter(|_| are_several)
+        let largest = self.holders().into_iter().max_by_key(|holder| holder.bytes);
+        largest.filter(|_| self.members.len() > 1)
     }
 
     /// Every live process.
     pub fn holders(&self) -> Vec<Holder> {
-        let holder = |(&pid, member): (&Pid, &Member)| {
-            Some(Holder {
-                pid,
-                name: procfs::name(pid)?,
-                bytes: member.part,
-            })
-        };
-        self.members.iter().filter_map(holder).collect()
+        let members = self.members.iter();
+        members.map(|(&pid, member)| holder(pid, member)).collect()
     }
 
-    pub fn freeze(&mut self) {
-        self.signal(None, libc::SIGSTOP);
+    /// The largest process but the root that has ended since the last call, as it was last seen.
+    pub fn take_departed(&mut self) -> Option<Holder> {
+        self.departed.take()
     }
 
-    pub fn thaw(&mut self) {
-        self.signal(None, libc::SIGCONT);
+    pub fn root_as_last_seen(&self) -> Option<Holder> {
+        let alive = self.members.get(&self.root).map(|it| holder(self.root, it));
+        alive.or(self.late_root.clone())
     }
 
-    /// As [`Self::kill`], for that process and its descendants.
-    pub fn kill_under(&mut self, top: Pid) -> bool {
-        self.signal(Some(top), libc::SIGKILL)
+    pub fn name_of(&self, pid: Pid) -> Option<&str> {
+        Some(&self.members.get(&pid)?.stat.name)
     }
 
-    /// Why the kernel refused the last signal to a process that is still there.
-    pub fn refusal(&self) -> Option<io::Error> {
-        self.refusal.map(io::Error::from_raw_os_error)
+    pub fn parent_of(&self, pid: Pid) -> Option<Pid> {
+        Some(self.members.get(&pid)?.stat.parent)
+    }
+
+    /// Of the processes that are alive.
+    pub fn processor_time(&self) -> Duration {
+        self.pids().filter_map(kernel::processor_time).sum()
+    }
+}
+
+fn holder(pid: Pid, member: &Member) -> Holder {
+    Holder {
+        pid,
+        name: member.stat.name.clone(),
+        bytes: member.part,
     }
 }

@@ -86,6 +86,9 @@ static void heap(void) {
     for (size_t at = 0; at < bytes; at += 1024) *(volatile char *)malloc(1008) = 1;
 }
 static void anonymous(void) { take(bytes); }
+static void slowly(void) {
+    for (size_t at = 0; at < bytes; at += 2 * MIB) take(2 * MIB), usleep(10000);
+}
 static void huge_pages(void) {
     char *pages = map(bytes, WRITABLE, MAP_PRIVATE, -1);
     madvise(pages, bytes, MADV_HUGEPAGE);
@@ -221,7 +224,7 @@ static const struct {
     void (*take)(void);
 } WAYS[] = {
     WAY(heap), WAY(anonymous), WAY(huge_pages), WAY(untouched), WAY(page_tables), WAY(threads),
-    WAY(given_back), WAY(given_back_and_reused),
+    WAY(slowly), WAY(given_back), WAY(given_back_and_reused),
     WAY(idle_forks), WAY(writing_forks), WAY(small_forks), WAY(secret_forks),
     WAY(one_address_space), WAY(shared), WAY(shared_by_forks), WAY(memfd), WAY(memfd_allocated),
     WAY(memfd_mapped_twice), WAY(memfd_closed), WAY(segment), WAY(segment_detached), WAY(file_open),
