@@ -21,6 +21,7 @@ pub fn measure() {
             pairs(16..=512, count);
         }),
         "medium" => pairs(1 << 10..=64 << 10, count),
+        "large" => pairs(4 << 20..=4 << 20, count),
         "map" => map_of_strings(count),
         "string" => (0..count).for_each(|_| grow_string()),
         _ => panic!("no such work: {work}"),

@@ -96,7 +96,6 @@ fn a_main_that_ends_in_pthread_exit_is_not_kept_alive_by_the_pools_threads() {
         #![no_main]
 
         unsafe extern "C-unwind" {
-            safe fn alarm(seconds: u32) -> u32;
             fn pthread_exit(result: *mut ()) -> !;
         }
 
@@ -106,7 +105,6 @@ fn a_main_that_ends_in_pthread_exit_is_not_kept_alive_by_the_pools_threads() {
 
         #[unsafe(no_mangle)]
         extern "C-unwind" fn main() {
-            alarm(60);
             pin();
             std::thread::spawn(|| {
                 std::thread::sleep(std::time::Duration::from_millis(400));
@@ -115,7 +113,9 @@ fn a_main_that_ends_in_pthread_exit_is_not_kept_alive_by_the_pools_threads() {
             unsafe { pthread_exit(std::ptr::null_mut()) }
         }"#;
     if let Some((_folder, binary)) = compile(PROGRAM, &[]) {
-        let mut command = child::command(binary);
+        // The pool's threads block every other signal.
+        let mut command = child::command("timeout");
+        command.args(["--signal=KILL", "60"]).arg(binary);
         command.envs([
             ("HOSTALLOC_BACKEND", "host"),
             ("HOSTALLOC_PINNED_IDLE", "8M"),
