@@ -1,7 +1,10 @@
 //! The allocator as users run it: in a libtest binary, with a limit, a threshold or a fill.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use serde_json::{Value, json};
 
 use SetUp::*;
 
@@ -32,10 +35,11 @@ const PAIR: Work = work("A pair", "pairs", 5_000_000);
 const TWO_THREADS: Work = work("A pair on 2 threads", "two-threads", 5_000_000);
 const MAP: Work = work("A map of 250,000 strings", "map", 500_000);
 const MEDIUM: Work = work("A pair of 1 to 64 KiB", "medium", 2_000_000);
+const LARGE: Work = work("A checked pair of 4 MiB", "large", 2_000_000);
 const STRING: Work = work("Growing a String to 256 B", "string", 1_000_000);
 
 /// The work, what is measured against what, and the target.
-const ROWS: [(Work, SetUp, SetUp, Option<f64>); 9] = [
+const ROWS: [(Work, SetUp, SetUp, Option<f64>); 10] = [
     (PAIR, Plain, System, None),
     (PAIR, Limit, Plain, Some(1.15)),
     (PAIR, ZeroThreshold, Plain, Some(1.15)),
@@ -44,10 +48,11 @@ const ROWS: [(Work, SetUp, SetUp, Option<f64>); 9] = [
     (TWO_THREADS, ZeroThreshold, Plain, Some(1.15)),
     (MAP, Limit, Plain, Some(1.15)),
     (MEDIUM, Plain, System, Some(1.4)),
+    (LARGE, Plain, System, Some(2.2)),
     (STRING, Plain, System, Some(1.4)),
 ];
 
-const MOST_ADDED_INSTRUCTIONS: f64 = 85.0;
+const MOST_ADDED_INSTRUCTIONS: f64 = 75.0;
 
 impl SetUp {
     fn name(self) -> &'static str {
@@ -67,11 +72,55 @@ pub struct Binaries {
 }
 
 impl Binaries {
+    /// Builds them as a user would: in a package of their own, with `cargo test --release`. In the
+    /// workspace, other packages' features and its profiles would change the code.
     pub fn build() -> Self {
-        let build = |name| crate::subjects::build("--bench", name);
+        let project = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
+        let package = scratch.join("in-tests");
+        let source = |name| project.join("benches/in_tests").join(name);
+        let manifest = format!(
+            "package = {{ name = 'in-tests', edition = '2024' }}
+            workspace = {{}}
+            dev-dependencies = {{ hostalloc.path = {}, fastrand = '2' }}
+            test = [{{ name = 'system', path = {} }}, {{ name = 'ours', path = {} }}]",
+            // A JSON string is a TOML string too.
+            json!(project),
+            json!(source("system.rs")),
+            json!(source("ours.rs")),
+        );
+        fs::create_dir_all(&package).unwrap();
+        fs::write(package.join("Cargo.toml"), manifest).unwrap();
+        fs::copy(project.join("Cargo.lock"), package.join("Cargo.lock")).unwrap();
+
+        let built = Command::new(env!("CARGO"))
+            .args([
+                "test",
+                "--release",
+                "--no-run",
+                "--message-format=json-render-diagnostics",
+            ])
+            // The dependencies that come out the same are not built again.
+            .arg("--target-dir")
+            .arg(scratch.parent().unwrap())
+            .current_dir(package)
+            .output()
+            .unwrap();
+        assert!(
+            built.status.success(),
+            "{}",
+            String::from_utf8_lossy(&built.stderr)
+        );
+        let executable = |name: &str| {
+            let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>();
+            let artifact = messages
+                .flatten()
+                .find(|message| message["target"]["name"] == name);
+            PathBuf::from(artifact.unwrap()["executable"].as_str().unwrap())
+        };
         Self {
-            system: build("in_tests_system"),
-            ours: build("in_tests_ours"),
+            system: executable("system"),
+            ours: executable("ours"),
         }
     }
 
@@ -145,7 +194,9 @@ impl Binaries {
             counts.iter().sum()
         };
         // The difference between two lengths leaves out start-up and the sampler's first stacks.
-        let per_pair = |set_up| (total(set_up, 2 * PAIRS) - total(set_up, PAIRS)) / PAIRS as f64;
+        let after =
+            |pairs, set_up| (total(set_up, 2 * pairs) - total(set_up, pairs)) / pairs as f64;
+        let per_pair = |set_up| after(PAIRS, set_up);
 
         let system = per_pair(System);
         println!("Instructions added to a pair, where System takes {system:.0}");
@@ -157,6 +208,8 @@ impl Binaries {
             );
             added <= MOST_ADDED_INSTRUCTIONS
         });
+        let early = after(PAIRS / 10, Limit) - system;
+        println!("  {early:.0} under a limit early in a test, while samples are still frequent");
         !are_within.contains(&false)
     }
 }

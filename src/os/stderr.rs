@@ -72,6 +72,24 @@ pub fn die(why: &str) -> ! {
     std::process::abort()
 }
 
+/// `debug_assert!` for code inside the allocator, where a panic would allocate and unwind. It says
+/// which condition failed, and aborts.
+macro_rules! invariant {
+    ($condition:expr) => {
+        if cfg!(debug_assertions) && !$condition {
+            $crate::os::die(concat!(
+                "internal error at ",
+                file!(),
+                ":",
+                line!(),
+                ": expected ",
+                stringify!($condition)
+            ));
+        }
+    };
+}
+pub(crate) use invariant;
+
 /// Ends the process without running exit handlers, which might allocate.
 pub fn exit_now(status: i32) -> ! {
     // SAFETY: `_exit` has no preconditions.

@@ -10,6 +10,7 @@ mod admission;
 mod credit;
 mod fill;
 mod fork_handlers;
+mod large_credit;
 #[cfg(all(target_os = "linux", feature = "macros"))]
 mod linking;
 mod map;

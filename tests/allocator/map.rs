@@ -285,3 +285,19 @@ fn the_memory_of_scopes_goes_with_the_last_of_their_blocks() {
     })
     .passed();
 }
+
+#[test]
+fn small_blocks_of_any_alignment_are_freed_in_every_account() {
+    child::run(&[], || {
+        for scope in Vec::from_iter((0..9).map(|_| hostalloc::Scope::new("aligned"))) {
+            let aligned =
+                (0..20).flat_map(|log| [1, 1022, 1023].map(|size| layout(size, 1 << log)));
+            // SAFETY: no layout is empty, and each block is freed once, with its own.
+            let pair = |layout| unsafe { crate::ALLOC.dealloc(crate::ALLOC.alloc(layout), layout) };
+            scope.run(|| aligned.flat_map(|layout| [layout; 3]).for_each(pair));
+            let blocks = hostalloc::live_blocks();
+            assert!(blocks.iter().all(|block| block.scope().is_none()));
+        }
+    })
+    .passed();
+}

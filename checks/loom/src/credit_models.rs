@@ -10,7 +10,7 @@ use crate::ledger::account::{Figures, Name, Rules};
 use crate::ledger::accounts::Accounts;
 use crate::map::{AccountId, Record};
 use crate::race;
-use crate::thread::{Lane, Lanes, MOST_CREDIT};
+use crate::thread::{Lane, Lanes, MOST_CREDIT, NO_WINDOW};
 
 const SCOPE: AccountId = AccountId(1);
 const LIMIT: usize = 100;
@@ -101,9 +101,8 @@ impl Ledger {
 }
 
 fn lend(accounts: &mut Accounts, lane: &Lane) {
-    const KEY: u64 = 7;
     if let Some(credit) = accounts.offer(SCOPE, MOST_CREDIT, None) {
-        accounts.lend(lane, SCOPE, credit, KEY);
+        accounts.lend(lane, SCOPE, credit, NO_WINDOW);
     }
 }
 

@@ -4,7 +4,7 @@ use crate::map::AccountId;
 use crate::thread::{Lane, Lanes};
 use crate::{Guarded, race};
 
-const KEY: u64 = 7;
+const KEY: u64 = 1 << 32;
 
 /// One open lane, and a number that stands for the map.
 struct Shared {
@@ -25,23 +25,23 @@ impl Shared {
     }
 
     fn write_on_the_lane(&self) {
-        if let Some(_hold) = self.lane().hold_with(KEY) {
+        if let Some(_hold) = self.lane().hold_if(|key| (key == KEY).then_some(())) {
             self.map.increment();
         }
     }
 
     fn move_the_window_and_write(&self) {
         if let Some(hold) = self.lane().hold() {
-            hold.rekey(KEY + 1);
+            hold.rekey(2 * KEY);
         }
-        if let Some(_hold) = self.lane().hold_with(KEY + 1) {
+        if let Some(_hold) = self.lane().hold_if(|key| (key == 2 * KEY).then_some(())) {
             self.map.increment();
         }
     }
 
     fn recall_and_write(&self) {
-        self.lanes.shut(|_| true);
-        self.lanes.collect(drop);
+        self.lanes.begin_recall(|_| true);
+        self.lanes.end_recall(drop);
         self.map.increment();
     }
 

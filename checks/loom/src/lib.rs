@@ -32,6 +32,8 @@ mod os {
     pub mod lock;
     mod text;
 
+    pub(crate) use std::assert as invariant;
+
     pub(crate) use crate::sync;
     pub use text::Text;
 

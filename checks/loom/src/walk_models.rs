@@ -1,4 +1,4 @@
-//! A walk of the live blocks, beside a `realloc` on the fast path. The steps are those of
+//! A walk of the live blocks, beside a `realloc` or a large block on the fast path. The steps are those of
 //! `heap::fast` and `Books::records`, over a map of two slots.
 
 use std::alloc::Layout;
@@ -8,7 +8,7 @@ use loom::sync::Mutex;
 use crate::map::{AccountId, Record};
 use crate::race;
 use crate::sync::{AtomicBool, Ordering::Relaxed};
-use crate::thread::{Lane, Lanes};
+use crate::thread::{Lane, Lanes, NO_WINDOW};
 
 struct Heap {
     lanes: Lanes,
@@ -19,9 +19,8 @@ struct Heap {
 
 impl Heap {
     fn new() -> Self {
-        const KEY: u64 = 7;
         let lanes = Lanes::default();
-        lanes.claim().unwrap().open(AccountId::ROOT, 100, KEY);
+        lanes.claim().unwrap().open(AccountId::ROOT, 100, NO_WINDOW);
         Self {
             lanes,
             lock: Mutex::new(()),
@@ -49,10 +48,33 @@ impl Heap {
         self.lane().end_resize();
     }
 
+    fn allocate_and_free_large(&self) {
+        let large = Record::new(16, Layout::new::<[u8; 1 << 20]>(), AccountId::ROOT);
+        if let Some(hold) = self.lane().hold() {
+            hold.add_large(&large).unwrap();
+        }
+        if let Some(hold) = self.lane().hold() {
+            hold.remove_large(&large).unwrap();
+        }
+    }
+
+    fn end_large_loan(&self) {
+        let mut loan = None;
+        self.lanes.begin_recall(|_| true);
+        self.lanes.end_recall(|settled| loan = Some(settled));
+        let (loan, record) = (loan.unwrap(), self.lane().take_large());
+        let listed = record.map_or((0, 0), |record| (record.size as i64, 1));
+        assert_eq!((loan.drift, loan.blocks), listed);
+        assert_eq!(
+            (loan.credit, loan.high),
+            (100, loan.allocations as i64 * (1 << 20))
+        );
+    }
+
     fn walk(&self) {
         let _books = self.lock.lock().unwrap();
-        self.lanes.shut(|_| true);
-        self.lanes.collect(drop);
+        self.lanes.begin_recall(|_| true);
+        self.lanes.end_recall(drop);
         let in_map = self.slots.iter().filter(|slot| slot.load(Relaxed));
         let in_lanes = self.lanes.iter().filter_map(Lane::resizing);
         assert_eq!(in_map.count() + in_lanes.count(), 1, "times listed");
@@ -62,4 +84,12 @@ impl Heap {
 #[test]
 fn a_walk_lists_a_block_once_wherever_its_resize_has_got_to() {
     race(Heap::new, &[Heap::walk, Heap::resize], Heap::walk);
+}
+
+#[test]
+fn a_recall_finds_a_large_block_exactly_if_it_is_counted() {
+    let threads = &[Heap::end_large_loan, Heap::allocate_and_free_large];
+    race(Heap::new, threads, |heap| {
+        assert!(heap.lane().take_large().is_none())
+    });
 }

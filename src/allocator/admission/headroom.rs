@@ -52,7 +52,12 @@ pub fn last_ceiling() -> usize {
 
 /// The same, if that probe was recent.
 pub fn recent_ceiling() -> Option<usize> {
-    (time::coarse_millis() < RECENT_UNTIL.load(Acquire)).then(last_ceiling)
+    (time::coarse_millis() < recent_until()).then(last_ceiling)
+}
+
+/// When the last probe stops being recent.
+pub fn recent_until() -> u64 {
+    RECENT_UNTIL.load(Acquire)
 }
 
 /// Probes the system. The ceiling is cautious where that is enough for `request`, and else exact.

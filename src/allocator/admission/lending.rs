@@ -1,9 +1,9 @@
 //! Opens the fast path: the last step of every slow one.
 
 use super::{backtraces, exhaustion, headroom, policy};
-use crate::allocator::ledger::{Locked, context, signed};
+use crate::allocator::ledger::{Account, AccountId, Locked, MOST_BYTES, context, signed};
 use crate::allocator::map::{LARGEST_MEDIUM, Narrow, NarrowTag, SMALL_BELOW};
-use crate::allocator::thread::{NO_WINDOW, Thread};
+use crate::allocator::thread::{Lane, LargeCredit, NO_WINDOW, Thread};
 use crate::settings;
 
 /// Lends this thread as much as its scopes, the process's bounds and the next sample allow.
@@ -12,21 +12,66 @@ pub fn lend(books: &mut Locked, block_bytes: Option<usize>) {
     books.review();
     let thread = Thread::get();
     // A loop over large blocks or pinned buffers would borrow and settle for nothing.
-    if block_bytes.is_none_or(|bytes| bytes > LARGEST_MEDIUM) && !thread.used_last_credit.take() {
-        return;
+    if block_bytes.is_some_and(|bytes| bytes <= LARGEST_MEDIUM) || thread.used_last_credit.take() {
+        open_lane(books, thread);
     }
+}
+
+/// [`lend`] after the Rust front has freed a block. If that was large, the thread may also have its
+/// bytes again, as large credit. The lock must be released next.
+pub fn lend_after_free(books: &mut Locked, block_bytes: usize) {
+    if block_bytes <= LARGEST_MEDIUM || !books.offers_large_credit() {
+        return lend(books, Some(block_bytes));
+    }
+    books.review();
+    let thread = Thread::get();
+    if let Some(lane) = open_lane(books, thread)
+        && let Some(credit) = large_credit(books, lane.account(), block_bytes)
+    {
+        thread.large_credit.set(credit);
+        books.lend_large(lane);
+    }
+}
+
+/// Credit for a block of up to `bytes`, if the slow path would do no more than admit and count it.
+fn large_credit(books: &mut Locked, account: AccountId, bytes: usize) -> Option<LargeCredit> {
+    let policy = policy::started()?;
+    if policy.fills || policy::expects_stale() || books.profile(account).is_some() {
+        return None;
+    }
+    let (headroom, expiry) = match policy.measure.is_some() && bytes > policy.threshold {
+        true => (headroom::last_ceiling(), headroom::recent_until()),
+        false => (MOST_BYTES, u64::MAX),
+    };
+    let ceiling = policy
+        .limit
+        .map_or(headroom, |limit| limit.bytes.min(headroom));
+    let has_room = |(id, account): (_, &Account)| {
+        let limit = match id {
+            AccountId::ROOT => Some(ceiling),
+            _ => account.limit_to_watch(),
+        };
+        limit.is_none_or(|limit| signed(bytes) <= account.room(limit))
+    };
+    let fits = books.accounts.lineage(account).all(has_room);
+    fits.then_some(LargeCredit {
+        // In a scope, a block of another size may be a backtrace's, and so not the scope's.
+        least_bytes: if account == AccountId::ROOT { 0 } else { bytes },
+        most_bytes: bytes,
+        expiry,
+    })
+}
+
+/// Gives the thread's lane, unless it can have no credit now.
+fn open_lane(books: &mut Locked, thread: &Thread) -> Option<&'static Lane> {
     let must_ask =
         thread.is_fallible.get() || backtraces::is_under_way() || std::thread::panicking();
-    let Some(policy) = policy::started().filter(|_| !must_ask) else {
-        return;
-    };
-    let Some(lane) = books.own_lane(thread) else {
-        return;
-    };
+    let policy = policy::started().filter(|_| !must_ask)?;
+    let lane = books.own_lane(thread)?;
     let account = context::current();
     // Each of its blocks needs a stack.
     if books.accounts[account].rules.traces_sites {
-        return;
+        return None;
     }
     let gap = books.next_gap(account);
     let most = exhaustion::most_credit().min(signed(gap.growth()));
@@ -40,14 +85,13 @@ pub fn lend(books: &mut Locked, block_bytes: Option<usize>) {
     } else {
         (None, policy.threshold.min(LARGEST_MEDIUM))
     };
-    let Some(credit) = books.accounts.offer(account, most, ceiling) else {
-        return;
-    };
+    let credit = books.accounts.offer(account, most, ceiling)?;
 
-    let uses_window = Narrow::serves(account)
-        && largest >= SMALL_BELOW
-        && !policy.fills
-        && !policy::expects_stale();
+    let largest_plain = match policy.fills || policy::expects_stale() {
+        true => 0,
+        false => largest,
+    };
+    let uses_window = Narrow::serves(account) && largest_plain >= SMALL_BELOW;
     let key = if uses_window {
         thread.window_key.get()
     } else {
@@ -56,9 +100,12 @@ pub fn lend(books: &mut Locked, block_bytes: Option<usize>) {
     thread.uses_window.set(uses_window);
     thread.narrow_tag.set(NarrowTag::of(account));
     thread.largest_fast.set(largest);
+    thread.largest_plain.set(largest_plain);
+    thread.large_credit.set(LargeCredit::NONE);
     thread.has_checked_credit.set(is_checked);
     thread.fill.set(settings::get().fill);
     thread.fill_freed.set(settings::get().fill_freed);
     thread.start_gap(gap);
     books.accounts.lend(lane, account, credit, key);
+    Some(lane)
 }

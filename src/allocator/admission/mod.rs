@@ -19,7 +19,7 @@ pub use announce::{announce, announce_null, refusals};
 pub use bounds::{Checks, available, check};
 pub use charge::{Charge, Purpose};
 pub use grant::{Grant, Request};
-pub use lending::lend;
+pub use lending::{lend, lend_after_free};
 #[cfg(feature = "macros")]
 pub use policy::most_possible_bytes;
 pub use policy::{limit, resolve};

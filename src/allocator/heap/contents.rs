@@ -13,6 +13,11 @@ pub enum Contents {
 }
 
 impl Contents {
+    #[inline(always)]
+    pub const fn zeroed_if(is_zeroed: bool) -> Self {
+        if is_zeroed { Self::Zeroed } else { Self::Fresh }
+    }
+
     /// # Safety
     /// `inner` takes `layout`.
     #[inline(always)]

@@ -5,7 +5,7 @@
 //! the thread's window, and a general one that finds any slot.
 
 use std::alloc::Layout;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use crate::allocator::admission::policy;
 use crate::allocator::map::slots::{self, Place};
@@ -23,11 +23,17 @@ pub enum Front {
     C,
 }
 
-/// The layout [fits](Narrow::fits). A null address has no slot.
+/// Holds the lane, if it is open and `address` has a slot in its window. Null has none.
+#[inline(always)]
+fn hold_narrow(thread: &Thread, address: usize) -> Option<(Hold<'static>, &'static AtomicU16)> {
+    let (hold, index) = thread.lane().hold_if(|key| Window::index(key, address))?;
+    Some((hold, thread.window.get().slot(index)?))
+}
+
+/// The layout [fits](Narrow::fits).
 #[inline(always)]
 pub fn add_narrow(thread: &Thread, address: usize, layout: Layout, front: Front) -> Option<()> {
-    let hold = thread.lane().hold_with(Window::key(address))?;
-    let slot = thread.window.get().slot(address)?;
+    let (hold, slot) = hold_narrow(thread, address)?;
     if front == Front::C && (slot.get() != 0 || slots::may_be_outside_narrow(address)) {
         return None;
     }
@@ -52,7 +58,18 @@ pub fn may_cover_stale(address: usize, layout: Layout, front: Front) -> bool {
 
 #[inline(always)]
 pub fn add(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
-    let hold = hold_for(thread, layout.size())?;
+    add_own(thread, hold_for(thread, layout.size())?, address, layout)
+}
+
+/// [`add`] for a block that needs nothing but its record: no fill, and no search for stale ones.
+#[inline(always)]
+pub fn add_plain(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+    (layout.size() <= thread.largest_plain.get()).then_some(())?;
+    add_own(thread, thread.lane().hold()?, address, layout)
+}
+
+#[inline(always)]
+fn add_own(thread: &Thread, hold: Hold, address: usize, layout: Layout) -> Option<()> {
     let record = Record::new(address, layout, hold.account());
     let place = Place::of(record)?;
     if !place.is_vacant() {
@@ -69,6 +86,28 @@ pub fn add(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
     Some(())
 }
 
+/// Comes before a large block is obtained, which must not happen unless it would be admitted.
+#[inline(always)]
+pub fn has_large_credit(thread: &Thread, block_bytes: usize) -> bool {
+    thread.lane().has_room_for_large() && thread.large_credit.get().covers(block_bytes)
+}
+
+/// The thread [had large credit](has_large_credit) for the block, and has not locked since.
+#[inline(always)]
+pub fn add_large(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+    let hold = thread.lane().hold()?;
+    if address == 0 || slots::has_medium_at(address) {
+        return None;
+    }
+    hold.add_large(&Record::new(address, layout, hold.account()))
+}
+
+#[inline(always)]
+pub fn remove_large(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+    let hold = thread.lane().hold()?;
+    hold.remove_large(&Record::new(address, layout, hold.account()))
+}
+
 #[inline(always)]
 fn hold_for(thread: &Thread, block_bytes: usize) -> Option<Hold<'static>> {
     if block_bytes > thread.largest_fast.get() {
@@ -79,10 +118,10 @@ fn hold_for(thread: &Thread, block_bytes: usize) -> Option<Hold<'static>> {
 
 #[inline(always)]
 fn move_window(thread: &Thread, hold: &Hold, address: usize) {
-    if let Some(window) = slots::window_around(address) {
+    if let Some((window, key)) = slots::window_around(address) {
         thread.window.set(window);
-        thread.window_key.set(Window::key(address));
-        hold.rekey(Window::key(address));
+        thread.window_key.set(key);
+        hold.rekey(key);
     }
 }
 
@@ -90,8 +129,7 @@ fn move_window(thread: &Thread, hold: &Hold, address: usize) {
 #[inline(always)]
 pub fn remove_narrow(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
     let word = thread.narrow_tag.get().word(layout);
-    let hold = thread.lane().hold_with(Window::key(address))?;
-    let slot = thread.window.get().slot(address)?;
+    let (hold, slot) = hold_narrow(thread, address)?;
     if slot.load(Relaxed) != word {
         return None;
     }
@@ -104,6 +142,13 @@ pub fn remove_narrow(thread: &Thread, address: usize, layout: Layout) -> Option<
 pub fn remove(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
     let hold = thread.lane().hold()?;
     remove_own(&hold, Record::new(address, layout, hold.account()))
+}
+
+/// [`remove`] for a block that needs no fill.
+#[inline(always)]
+pub fn remove_plain(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+    (layout.size() <= thread.largest_plain.get()).then_some(())?;
+    remove(thread, address, layout)
 }
 
 #[inline(always)]
@@ -120,8 +165,7 @@ fn remove_own(hold: &Hold, record: Record) -> Option<()> {
 /// [`remove_narrow`] for C, which frees by address alone.
 #[inline(always)]
 pub fn take_narrow(thread: &Thread, address: usize) -> Option<()> {
-    let hold = thread.lane().hold_with(Window::key(address))?;
-    let slot = thread.window.get().slot(address)?;
+    let (hold, slot) = hold_narrow(thread, address)?;
     let record = Narrow::unpack(address, slot.get())?.record;
     if record.account != hold.account() {
         return None;

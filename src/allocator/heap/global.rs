@@ -1,8 +1,15 @@
 //! The Rust front: `GlobalAlloc` over the fast path and the slow one.
 //!
-//! Only the narrow steps are inlined. The rest is out of line, so that they need neither its
-//! registers nor its stack, and is not generic, so that it is compiled here. That is where
-//! `[profile.dev.package.hostalloc]` can optimise it.
+//! The code is split by how often it runs, so that a common request pays for no other's registers
+//! or stack:
+//!
+//! 1. The steps for a small block are inlined into the program's entry points to the allocator.
+//! 2. Those for a medium block are one jump away, in a generic function. Only code that is compiled
+//!    into the program reaches a thread-local without a call.
+//! 3. The rest is not generic, and so is compiled with this crate.
+//!
+//! A debug build inlines no step either, because `[profile.dev.package.hostalloc]` optimises only
+//! what is compiled with this crate.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
@@ -56,13 +63,13 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for HostAlloc<A> {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise is passed on.
-        unsafe { allocate(&self.inner, layout, Contents::Fresh) }
+        unsafe { allocate::<false>(&self.inner, layout) }
     }
 
     #[inline(always)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: likewise.
-        unsafe { allocate(&self.inner, layout, Contents::Zeroed) }
+        unsafe { allocate::<true>(&self.inner, layout) }
     }
 
     #[inline(always)]
@@ -73,8 +80,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for HostAlloc<A> {
             if layout.size() < SMALL_BELOW && remove_narrow(block, layout) {
                 return self.inner.dealloc(block, layout);
             }
-            seldom();
-            free(block, layout, &self.inner)
+            unlikely();
+            free_other(block, layout.size(), layout.align(), &self.inner)
         }
     }
 
@@ -88,30 +95,80 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for HostAlloc<A> {
 /// # Safety
 /// As for [`GlobalAlloc::alloc`].
 #[inline(always)]
-unsafe fn allocate(inner: &impl GlobalAlloc, layout: Layout, contents: Contents) -> *mut u8 {
+unsafe fn allocate<const ZEROED: bool>(inner: &impl GlobalAlloc, layout: Layout) -> *mut u8 {
+    let contents = const { Contents::zeroed_if(ZEROED) };
     // SAFETY: the caller's promise is passed on, and `block` is fresh from `inner`.
     unsafe {
         // `System` makes the second test too, and is then a bare `malloc`.
         if !Narrow::fits(layout) || layout.align() > layout.size() {
-            seldom();
-            return allocate_any(layout, contents, inner);
+            unlikely();
+            return allocate_other::<ZEROED>(layout.size(), layout.align(), inner);
+        }
+        if is_panicking() {
+            unlikely();
+            return allocate_slowly(layout, contents, inner);
         }
         let block = contents.obtain(inner, layout);
-        if is_panicking() {
-            return add_slowly(block, layout, contents, inner);
-        }
         if add_narrow(block, layout) {
             return block;
         }
-        seldom();
+        unlikely();
         add(block, layout, contents, inner)
     }
+}
+
+/// The size and the alignment come apart, to stay in the registers that the entry point got them in.
+///
+/// # Safety
+/// As for [`GlobalAlloc::alloc`] with that size and alignment.
+#[inline(never)]
+unsafe fn allocate_other<const ZEROED: bool>(
+    size: usize,
+    align: usize,
+    inner: &impl GlobalAlloc,
+) -> *mut u8 {
+    let contents = const { Contents::zeroed_if(ZEROED) };
+    // SAFETY: the caller's promise is passed on, and `block` is fresh from `inner`.
+    unsafe {
+        let layout = Layout::from_size_align_unchecked(size, align);
+        if !is_medium(size) || is_panicking() {
+            unlikely();
+            return allocate_any(layout, contents, inner);
+        }
+        let block = contents.obtain(inner, layout);
+        if add_plain(block, layout) {
+            return block;
+        }
+        unlikely();
+        add(block, layout, contents, inner)
+    }
+}
+
+/// # Safety
+/// As for [`free`] with that size and alignment.
+#[inline(never)]
+unsafe fn free_other(block: *mut u8, size: usize, align: usize, inner: &impl GlobalAlloc) {
+    // SAFETY: `inner` gets only a block that the map held with exactly this layout. Otherwise the
+    // caller's promise is passed on.
+    unsafe {
+        let layout = Layout::from_size_align_unchecked(size, align);
+        if is_medium(size) && remove_plain(block, layout) {
+            return inner.dealloc(block, layout);
+        }
+        unlikely();
+        free(block, layout, inner)
+    }
+}
+
+#[inline(always)]
+fn is_medium(size: usize) -> bool {
+    matches!(size, SMALL_BELOW..=LARGEST_MEDIUM)
 }
 
 /// Has the optimiser favour the other branch.
 #[cold]
 #[inline(always)]
-fn seldom() {}
+fn unlikely() {}
 
 /// A panicking thread's requests belong to no scope, so they may not use its credit.
 #[cfg_attr(not(debug_assertions), inline(always))]
@@ -129,16 +186,31 @@ fn remove_narrow(block: *mut u8, layout: Layout) -> bool {
     fast::remove_narrow(Thread::get(), block.addr(), layout).is_some()
 }
 
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn add_plain(block: *mut u8, layout: Layout) -> bool {
+    fast::add_plain(Thread::get(), block.addr(), layout).is_some()
+}
+
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn remove_plain(block: *mut u8, layout: Layout) -> bool {
+    fast::remove_plain(Thread::get(), block.addr(), layout).is_some()
+}
+
 /// # Safety
 /// As for [`GlobalAlloc::alloc`].
 #[inline(never)]
 unsafe fn allocate_any(layout: Layout, contents: Contents, inner: &dyn GlobalAlloc) -> *mut u8 {
-    // SAFETY: the caller's promise is passed on.
+    let (thread, size) = (Thread::get(), layout.size());
+    // SAFETY: the caller's promise is passed on, and `block` is fresh from `inner`.
     unsafe {
-        match layout.size() <= LARGEST_MEDIUM && !is_panicking() {
-            true => add(contents.obtain(inner, layout), layout, contents, inner),
-            false => allocate_slowly(layout, contents, inner),
+        if is_panicking() || (size > LARGEST_MEDIUM && !fast::has_large_credit(thread, size)) {
+            return allocate_slowly(layout, contents, inner);
         }
+        let block = contents.obtain(inner, layout);
+        if size > LARGEST_MEDIUM && fast::add_large(thread, block.addr(), layout).is_some() {
+            return block;
+        }
+        add(block, layout, contents, inner)
     }
 }
 
@@ -157,7 +229,7 @@ unsafe fn add(
         if policy::expects_stale() || fast::add(thread, block.addr(), layout).is_none() {
             return add_slowly(block, layout, contents, inner);
         }
-        if let (Contents::Fresh, Some(byte)) = (contents, thread.fill.get()) {
+        if let (Some(byte), Contents::Fresh) = (thread.fill.get(), contents) {
             block.write_bytes(byte, layout.size());
         }
     }
@@ -206,13 +278,16 @@ unsafe fn slowly(
 #[inline(never)]
 unsafe fn free(block: *mut u8, layout: Layout, inner: &dyn GlobalAlloc) {
     let thread = Thread::get();
-    let is_removed = fast::remove(thread, block.addr(), layout).is_some();
+    let is_removed = match layout.size() {
+        ..=LARGEST_MEDIUM => fast::remove(thread, block.addr(), layout).is_some(),
+        _ => fast::remove_large(thread, block.addr(), layout).is_some(),
+    };
     // SAFETY: if it was removed, the map held `block` with this layout. Otherwise the caller's
     // promise is passed on.
     unsafe {
         match (is_removed, thread.fill_freed.get()) {
             (true, None) => inner.dealloc(block, layout),
-            _ => free_with_care(block, layout, inner, is_removed),
+            _ => free_slowly(block, layout, inner, is_removed),
         }
     }
 }
@@ -220,12 +295,7 @@ unsafe fn free(block: *mut u8, layout: Layout, inner: &dyn GlobalAlloc) {
 /// # Safety
 /// As for [`free`]. If its record `is_removed`, `layout` is right.
 #[inline(never)]
-unsafe fn free_with_care(
-    block: *mut u8,
-    layout: Layout,
-    inner: &dyn GlobalAlloc,
-    is_removed: bool,
-) {
+unsafe fn free_slowly(block: *mut u8, layout: Layout, inner: &dyn GlobalAlloc, is_removed: bool) {
     let true_layout = is_removed.then_some(layout);
     if let Some(layout) = true_layout.or_else(|| take_slowly(block.addr(), layout)) {
         // SAFETY: the map held `block` with this layout, or the caller's word is all that there is.

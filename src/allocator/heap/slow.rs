@@ -95,7 +95,10 @@ pub fn take(address: usize, claimed: Option<Layout>) -> Option<Record> {
         }
         books.strike(record);
     }
-    admission::lend(&mut books, record.map(|record| record.size));
+    match (record, claimed) {
+        (Some(record), Some(_)) => admission::lend_after_free(&mut books, record.size),
+        _ => admission::lend(&mut books, record.map(|record| record.size)),
+    }
     record
 }
 

@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use super::account::{signed, unsigned};
 use super::accounts::Accounts;
+use super::credit::COOLDOWN;
 use crate::allocator::map::{AccountId, LARGEST_MEDIUM, Map, Record};
 use crate::allocator::stacks::{Gap, Profile, Traces};
-use crate::allocator::thread::{LANES, Lane};
+use crate::allocator::thread::{LANES, Lane, Loan};
+use crate::os::invariant;
 use crate::os::pages::{self, PageVec, Pages};
 
 /// Everything that the ledger's lock guards.
@@ -18,6 +20,15 @@ pub struct Books {
     resizing: PageVec<Record>,
     /// Goes up whenever a large block comes or goes.
     pub large_changes: u64,
+    /// The one lane that may have *large credit*.
+    ///
+    /// A thread that has just freed a large block may allocate another without the lock, and keep
+    /// its record in the lane. The accounts do not show that credit, and the map does not show that
+    /// block. Neither has to, because whoever takes the lock first ends the loan. So a loop over a
+    /// large buffer is fast while other threads need no lock, and nothing else has to know of it.
+    large_borrower: Option<&'static Lane>,
+    /// After a recall of large credit, this many chances to lend it are passed over.
+    large_cooldown: u32,
 }
 
 impl Books {
@@ -28,7 +39,40 @@ impl Books {
             traces: Traces::new(),
             resizing: PageVec::new_in(Pages),
             large_changes: 0,
+            large_borrower: None,
+            large_cooldown: 0,
         }
+    }
+
+    /// Whether large credit may be lent now. Each call counts towards the end of a cooldown.
+    pub fn offers_large_credit(&mut self) -> bool {
+        self.large_cooldown = self.large_cooldown.saturating_sub(1);
+        self.large_cooldown == 0
+    }
+
+    /// Notes that the caller's open lane has large credit. The lock must be released next.
+    pub fn lend_large(&mut self, lane: &'static Lane) {
+        invariant!(lane.is_open() && self.large_borrower.is_none());
+        self.large_borrower = Some(lane);
+    }
+
+    /// Settles the lanes that the books must be up to date with: the large borrower's, and then
+    /// the caller's `own`. Gives the loan of the latter.
+    #[inline]
+    pub(super) fn catch_up(&mut self, own: &Lane) -> Option<Loan> {
+        let large_borrower = self.large_borrower.take();
+        if let Some(other) = large_borrower.filter(|lane| lane.id() != own.id()) {
+            self.large_cooldown = COOLDOWN;
+            self.accounts
+                .recall_lanes(&|_, lane| lane.id() == other.id());
+        }
+        let loan = own.close().inspect(|&loan| self.accounts.settle(loan));
+        if let Some(record) = large_borrower.and_then(Lane::take_large) {
+            self.map.reserve();
+            self.map.insert(record);
+            self.large_changes += 1;
+        }
+        loan
     }
 
     /// Adds to the bytes and blocks of `id`.

@@ -10,7 +10,7 @@ use crate::allocator::thread::{Lane, Loan};
 
 /// A recall interrupts every running thread. An account that needed one serves this many requests
 /// under the lock, which together cost about as much, before it lends again.
-const COOLDOWN: u32 = if cfg!(loom) { 0 } else { 1024 };
+pub const COOLDOWN: u32 = if cfg!(loom) { 0 } else { 1024 };
 
 impl Accounts {
     /// A closed lane for the calling thread alone, if one is left.
@@ -86,11 +86,16 @@ impl Accounts {
     /// Closes and settles every lane that borrows from `id` or from a descendant.
     pub fn recall(&mut self, id: AccountId) {
         if self[id].borrowers > 0 {
-            self.recalls += 1;
-            let lanes = self.lanes;
-            lanes.shut(|borrowed| self.is_within(borrowed, id));
-            lanes.collect(|loan| self.settle(loan));
+            self.recall_lanes(&|accounts, lane| accounts.is_within(lane.account(), id));
         }
+    }
+
+    /// Closes and settles the open lanes that are `wanted`.
+    pub fn recall_lanes(&mut self, wanted: &dyn Fn(&Self, &Lane) -> bool) {
+        self.recalls += 1;
+        let lanes = self.lanes;
+        lanes.begin_recall(|lane| wanted(self, lane));
+        lanes.end_recall(|loan| self.settle(loan));
     }
 
     /// Whether `bytes` more keep `id` within `limit`. If not, gives its exact bytes in use.

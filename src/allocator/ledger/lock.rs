@@ -59,12 +59,11 @@ impl Drop for Locking {
 pub fn lock() -> Locked {
     let thread = Thread::get();
     let mut locked = try_lock(thread, false).unwrap_or_else(|| wait_for_lock(thread));
-    if let Some(loan) = thread.lane().close() {
+    if let Some(loan) = locked.catch_up(thread.lane()) {
         locked.had_credit = true;
         thread
             .used_last_credit
             .set(loan.allocations > 0 || loan.blocks != 0);
-        locked.accounts.settle(loan);
     }
     locked
 }

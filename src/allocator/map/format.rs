@@ -158,22 +158,25 @@ const fn align_code(align: usize) -> u64 {
     align.trailing_zeros() as u64 + 1
 }
 
-/// A small block of one of the first four accounts, which are all that most processes have.
+/// A small block of one of the first few accounts, which are all that most processes have.
 pub struct Narrow;
 
 impl Format for Narrow {
     type Slot = AtomicU16;
     const GRANULE: usize = MALLOC_ALIGN;
-    const ACCOUNT: Field = Field::first(2);
-    const ALIGN: Field = Self::ACCOUNT.next(4);
-    const IS_STUB: Field = Self::ALIGN.next(0);
+    // With three bits below it, the size is put in place by the instruction that adds it.
+    const ALIGN: Field = Field::first(3);
+    const SIZE: Field = Self::ALIGN.next(SMALL_BELOW.ilog2());
+    const ACCOUNT: Field = Self::SIZE.next(3);
+    const IS_STUB: Field = Self::ACCOUNT.next(0);
     const OFFSET: Field = Self::IS_STUB.next(0);
-    const SIZE: Field = Self::OFFSET.next(SMALL_BELOW.ilog2());
 }
 
 impl Narrow {
+    /// Whether an account can have a [`NarrowTag`]. The last that packs cannot: with it, the word
+    /// of an over-aligned layout could wrap round to zero, and so match an empty slot.
     pub fn serves(account: AccountId) -> bool {
-        Self::ACCOUNT.pack(account.0.into()).is_some()
+        u64::from(account.0) < Self::ACCOUNT.largest()
     }
 
     /// Whether a block is small, and needs no more than `malloc`'s alignment.
@@ -183,20 +186,22 @@ impl Narrow {
     }
 }
 
-/// The part of a narrow word that all of an account's blocks have.
+/// The part of a narrow word that is the same for all of an account's blocks.
 #[derive(Clone, Copy)]
-pub struct NarrowTag(u64);
+pub struct NarrowTag(u16);
 
 impl NarrowTag {
+    /// It is of use only if [`Narrow::serves`] the account.
     pub const fn of(account: AccountId) -> Self {
-        Self(Narrow::ACCOUNT.place(account.0 as u64) + Narrow::ALIGN.place(align_code(1)))
+        Self((Narrow::ACCOUNT.place(account.0 as u64) + Narrow::ALIGN.place(align_code(1))) as u16)
     }
 
-    /// [`Format::pack`] for a block that is known to fit.
+    /// [`Format::pack`] for a small block, without its checks. Unless the layout
+    /// [fits](Narrow::fits), the word is only good for finding that a slot does not hold it.
     #[inline(always)]
     pub fn word(self, layout: Layout) -> u16 {
         let align = Narrow::ALIGN.place(layout.align().trailing_zeros().into());
-        (Narrow::SIZE.place(layout.size() as u64) + align + self.0) as u16
+        ((Narrow::SIZE.place(layout.size() as u64) + align) as u16).wrapping_add(self.0)
     }
 }
 

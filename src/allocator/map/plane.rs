@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU16};
 use std::{ptr, slice};
 
 use super::format::{ADDRESS_STEP, Entry, Format, MALLOC_ALIGN, Narrow, Slot};
-use super::record::TAG_BITS;
+use super::record::untagged;
 use crate::os::pages;
 
 pub const LEAF_BYTES: usize = 4 << 10;
@@ -103,7 +103,7 @@ impl<F: Format> Plane<F> {
 
     #[inline(always)]
     pub fn leaf(&self, address: usize) -> Option<&'static [F::Slot]> {
-        Self::leaf_in(self.links(address)?, address)
+        Self::leaf_at(Self::link_in(self.links(address)?, address))
     }
 
     /// Makes `leaf` the one for `address`, unless that has no slot or the system has no memory.
@@ -155,20 +155,15 @@ impl<F: Format> Plane<F> {
     }
 
     #[inline(always)]
-    fn leaf_in(links: &[Link<F::Slot>], address: usize) -> Option<&'static [F::Slot]> {
-        let first = Self::link_in(links, address).load(Acquire);
+    fn leaf_at(link: &Link<F::Slot>) -> Option<&'static [F::Slot]> {
+        let first = link.load(Acquire);
         // SAFETY: see `Link`, which only `link` writes.
         (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, Self::SLOTS_PER_LEAF) })
     }
 
     #[inline(always)]
-    fn slot_in(links: &[Link<F::Slot>], address: usize) -> Option<&'static F::Slot> {
-        Some(&Self::leaf_in(links, address)?[address / F::GRANULE % Self::SLOTS_PER_LEAF])
-    }
-
-    #[inline(always)]
     pub fn slot(&self, address: usize) -> Option<&'static F::Slot> {
-        Self::slot_in(self.links(address)?, address)
+        Some(&self.leaf(address)?[address / F::GRANULE % Self::SLOTS_PER_LEAF])
     }
 }
 
@@ -180,8 +175,7 @@ impl<F: Format> Plane<F> {
 pub struct Window(&'static [Link<AtomicU16>; Plane::<Narrow>::LEAVES_PER_BRANCH]);
 
 impl Window {
-    /// The bits in which the addresses that one window serves may differ.
-    const FREE_BITS: u64 = TAG_BITS | (BRANCH_SPAN - MALLOC_ALIGN as u64);
+    const SLOTS: u64 = BRANCH_SPAN / MALLOC_ALIGN as u64;
 
     /// Has no slots.
     pub const fn empty() -> Self {
@@ -190,21 +184,33 @@ impl Window {
         Self(&NO_LEAVES)
     }
 
+    /// The window that serves `address`, and its *key*: its first address, negated.
     #[inline(always)]
-    pub(super) fn around(plane: &Plane<Narrow>, address: usize) -> Option<Self> {
-        let links = plane.links(address)?.first_chunk()?;
-        address.is_multiple_of(MALLOC_ALIGN).then_some(Self(links))
+    pub(super) fn around(plane: &Plane<Narrow>, address: usize) -> Option<(Self, u64)> {
+        let window = Self(plane.links(address)?.first_chunk()?);
+        let key = (address as u64 / BRANCH_SPAN * BRANCH_SPAN).wrapping_neg();
+        Self::index(key, address).map(|_| (window, key))
     }
 
-    /// The same for all the addresses that one window serves, and never a small number.
+    /// Which slot `address` has in the window with this `key`, if it has one there.
+    ///
+    /// The rotation turns the low bits of an unaligned address into high ones, so one comparison
+    /// tests both range and alignment.
     #[inline(always)]
-    pub const fn key(address: usize) -> u64 {
-        address as u64 | Self::FREE_BITS
+    pub fn index(key: u64, address: usize) -> Option<usize> {
+        // Elsewhere tags are too rare to spend an instruction on, and miss the window.
+        let address = match cfg!(target_arch = "aarch64") {
+            true => untagged(address),
+            false => address,
+        };
+        let index = (key.wrapping_add(address as u64)).rotate_right(MALLOC_ALIGN.ilog2());
+        (index < Self::SLOTS).then_some(index as usize)
     }
 
-    /// `address` has this window's key.
     #[inline(always)]
-    pub fn slot(self, address: usize) -> Option<&'static AtomicU16> {
-        Plane::<Narrow>::slot_in(self.0, address)
+    pub fn slot(self, index: usize) -> Option<&'static AtomicU16> {
+        let slots_per_leaf = Plane::<Narrow>::SLOTS_PER_LEAF;
+        let leaf = Plane::<Narrow>::leaf_at(self.0.get(index / slots_per_leaf)?)?;
+        Some(&leaf[index % slots_per_leaf])
     }
 }

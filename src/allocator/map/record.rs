@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::allocator::stacks::{Sample, SiteId};
 
 /// ARM ignores an address's top byte, and memory tagging puts a tag there.
-pub const TAG_BITS: u64 = 0xff << 56;
+const TAG_BITS: u64 = 0xff << 56;
 
 /// Names the account that a block is charged to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -42,7 +42,7 @@ impl Word {
 }
 
 #[inline(always)]
-pub fn window_around(address: usize) -> Option<Window> {
+pub fn window_around(address: usize) -> Option<(Window, u64)> {
     Window::around(&NARROW, untagged(address))
 }
 
@@ -114,6 +114,12 @@ pub fn find(address: usize) -> Option<Entry> {
         .find(address)
         .or_else(|| WIDE.find(address))
         .or_else(|| MEDIUM.find(address))
+}
+
+/// Whether a medium or large block starts in the same KiB as `address`.
+#[inline(always)]
+pub fn has_medium_at(address: usize) -> bool {
+    !MEDIUM.is_vacant(untagged(address))
 }
 
 #[inline(always)]

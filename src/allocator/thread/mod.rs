@@ -16,6 +16,7 @@ pub use lane::{Hold, Lane, LaneId, Lanes, Loan, MOST_CREDIT, NO_WINDOW};
 use crate::allocator::map::{AccountId, NarrowTag, Window};
 use crate::allocator::stacks::Gap;
 use crate::os::RepeatCap;
+use crate::os::time::coarse_millis;
 
 pub static LANES: Lanes = Lanes::new();
 /// Never open.
@@ -29,7 +30,11 @@ pub struct Thread {
     pub narrow_tag: Cell<NarrowTag>,
     /// Larger blocks take the slow path.
     pub largest_fast: Cell<usize>,
+    /// The same, or zero if blocks must be filled or searched for stale records.
+    pub largest_plain: Cell<usize>,
+    pub large_credit: Cell<LargeCredit>,
     pub window: Cell<Window>,
+    /// What its lane is opened with, if it uses the window.
     pub window_key: Cell<u64>,
     /// The lane's credit was held against the process's bounds, so checked requests may use it.
     pub has_checked_credit: Cell<bool>,
@@ -62,6 +67,28 @@ pub struct Thread {
     pub misuse_lines: RepeatCap,
 }
 
+/// Lets an open lane have one large block at a time. See `ledger::Books::large_borrower`.
+#[derive(Clone, Copy)]
+pub struct LargeCredit {
+    pub least_bytes: usize,
+    pub most_bytes: usize,
+    /// When the reading of free memory that it rests on is too old, by `coarse_millis`.
+    pub expiry: u64,
+}
+
+impl LargeCredit {
+    pub const NONE: Self = Self {
+        least_bytes: 0,
+        most_bytes: 0,
+        expiry: 0,
+    };
+
+    #[inline(always)]
+    pub fn covers(self, block_bytes: usize) -> bool {
+        (self.least_bytes..=self.most_bytes).contains(&block_bytes) && coarse_millis() < self.expiry
+    }
+}
+
 /// What a thread is in the middle of.
 #[derive(Clone, Copy)]
 pub struct Context {
@@ -79,8 +106,10 @@ thread_local! {
             uses_window: Cell::new(false),
             narrow_tag: Cell::new(NarrowTag::of(AccountId::ROOT)),
             largest_fast: Cell::new(0),
+            largest_plain: Cell::new(0),
             window: Cell::new(Window::empty()),
-            window_key: Cell::new(Window::key(0)),
+            window_key: Cell::new(NO_WINDOW),
+            large_credit: Cell::new(LargeCredit::NONE),
             has_checked_credit: Cell::new(false),
             used_last_credit: Cell::new(false),
             fill: Cell::new(None),

@@ -44,11 +44,7 @@ pub struct Order {
 impl Order {
     #[inline]
     fn contents(self) -> Contents {
-        if self.zeroed {
-            Contents::Zeroed
-        } else {
-            Contents::Fresh
-        }
+        Contents::zeroed_if(self.zeroed)
     }
 }
 
