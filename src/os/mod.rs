@@ -20,6 +20,6 @@ pub mod time;
 
 pub use cancellation::uncancelled;
 pub use hostalloc_size::Bytes;
-pub(crate) use stderr::invariant;
+pub(crate) use stderr::debug_assert_nounwind;
 pub use stderr::{RepeatCap, WarnOnce, die, exit_now, say};
 pub use text::Text;

@@ -74,7 +74,7 @@ pub fn die(why: &str) -> ! {
 
 /// `debug_assert!` for code inside the allocator, where a panic would allocate and unwind. It says
 /// which condition failed, and aborts.
-macro_rules! invariant {
+macro_rules! debug_assert_nounwind {
     ($condition:expr) => {
         if cfg!(debug_assertions) && !$condition {
             $crate::os::die(concat!(
@@ -88,7 +88,7 @@ macro_rules! invariant {
         }
     };
 }
-pub(crate) use invariant;
+pub(crate) use debug_assert_nounwind;
 
 /// Ends the process without running exit handlers, which might allocate.
 pub fn exit_now(status: i32) -> ! {

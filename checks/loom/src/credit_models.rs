@@ -55,8 +55,8 @@ impl Ledger {
 
     fn lock(&self, lane: &Lane) -> MutexGuard<'_, Accounts> {
         let mut accounts = self.accounts.lock().unwrap();
-        if let Some(loan) = lane.close() {
-            accounts.settle(loan);
+        if let Some(counts) = lane.close() {
+            accounts.settle(counts);
         }
         accounts
     }

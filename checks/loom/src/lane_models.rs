@@ -46,7 +46,7 @@ impl Shared {
     }
 
     fn is_closed(&self) {
-        assert!(self.lane().loan().is_none() && self.map.get() > 0);
+        assert!(self.lane().counts().is_none() && self.map.get() > 0);
     }
 }
 

@@ -32,7 +32,7 @@ mod os {
     pub mod lock;
     mod text;
 
-    pub(crate) use std::assert as invariant;
+    pub(crate) use std::assert as debug_assert_nounwind;
 
     pub(crate) use crate::sync;
     pub use text::Text;

@@ -1,5 +1,5 @@
 //! A walk of the live blocks, beside a `realloc` or a large block on the fast path. The steps are those of
-//! `heap::fast` and `Books::records`, over a map of two slots.
+//! `heap::fast` and `Ledger::records`, over a map of two slots.
 
 use std::alloc::Layout;
 
@@ -43,7 +43,7 @@ impl Heap {
 
         // The allocator beneath moves the block here, while the lane is not held.
         let hold = self.lane().hold();
-        let _books = hold.is_none().then(|| self.lock.lock().unwrap());
+        let _ledger = hold.is_none().then(|| self.lock.lock().unwrap());
         self.slots[1].store(true, Relaxed);
         self.lane().end_resize();
     }
@@ -58,21 +58,21 @@ impl Heap {
         }
     }
 
-    fn end_large_loan(&self) {
-        let mut loan = None;
+    fn end_large_credit(&self) {
+        let mut counts = None;
         self.lanes.begin_recall(|_| true);
-        self.lanes.end_recall(|settled| loan = Some(settled));
-        let (loan, record) = (loan.unwrap(), self.lane().take_large());
+        self.lanes.end_recall(|settled| counts = Some(settled));
+        let (counts, record) = (counts.unwrap(), self.lane().take_large());
         let listed = record.map_or((0, 0), |record| (record.size as i64, 1));
-        assert_eq!((loan.drift, loan.blocks), listed);
+        assert_eq!((counts.drift, counts.blocks), listed);
         assert_eq!(
-            (loan.credit, loan.high),
-            (100, loan.allocations as i64 * (1 << 20))
+            (counts.credit, counts.high),
+            (100, counts.allocations as i64 * (1 << 20))
         );
     }
 
     fn walk(&self) {
-        let _books = self.lock.lock().unwrap();
+        let _ledger = self.lock.lock().unwrap();
         self.lanes.begin_recall(|_| true);
         self.lanes.end_recall(drop);
         let in_map = self.slots.iter().filter(|slot| slot.load(Relaxed));
@@ -88,7 +88,7 @@ fn a_walk_lists_a_block_once_wherever_its_resize_has_got_to() {
 
 #[test]
 fn a_recall_finds_a_large_block_exactly_if_it_is_counted() {
-    let threads = &[Heap::end_large_loan, Heap::allocate_and_free_large];
+    let threads = &[Heap::end_large_credit, Heap::allocate_and_free_large];
     race(Heap::new, threads, |heap| {
         assert!(heap.lane().take_large().is_none())
     });

@@ -3,10 +3,10 @@
 use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Refusal, RefusalKind, fallible, marks, policy};
+use super::{Refusal, RefusalKind, fallible, policy, sampling};
 use crate::allocator::channel::{self, Bound, Null};
-use crate::allocator::ledger::{self, Account, AccountId, Books, context, unsigned};
-use crate::allocator::thread::Thread;
+use crate::allocator::ledger::{self, Account, AccountId, Ledger, context, unsigned};
+use crate::allocator::thread::ThreadState;
 use crate::os::{self, Bytes, RepeatCap, Text};
 
 const HOLDERS_NAMED: usize = 3;
@@ -24,14 +24,14 @@ pub fn refusals() -> u64 {
 pub fn announce(refusal: &Refusal) {
     REFUSALS.fetch_add(1, Relaxed);
     if refusal.kind() != RefusalKind::Injected {
-        explain(refusal, &Thread::get().refusal_lines);
+        explain(refusal, &ThreadState::get().refusal_lines);
     }
 }
 
 /// Announces a refusal for which the allocator returns null.
 #[cold]
 pub fn announce_null(refusal: Refusal) {
-    let thread = Thread::get();
+    let thread = ThreadState::get();
     if thread.is_fallible.get() {
         return fallible::deliver(refusal);
     }
@@ -55,7 +55,7 @@ pub fn announce_null(refusal: Refusal) {
 /// Tells the profile, if there is one, and prints the line.
 fn explain(refusal: &Refusal, lines: &RepeatCap) {
     let has_profile = ledger::lock().profile(context::current()).is_some();
-    let stack = has_profile.then(marks::stack_here);
+    let stack = has_profile.then(sampling::stack_here);
     if let Some(stack) = stack
         && let Some((profile, live)) = ledger::lock().profile(context::current())
     {
@@ -69,8 +69,8 @@ fn explain(refusal: &Refusal, lines: &RepeatCap) {
     }
 }
 
-fn describe(line: &mut impl Write, books: &mut Books, kind: RefusalKind) -> fmt::Result {
-    let accounts = &mut books.accounts;
+fn describe(line: &mut impl Write, ledger: &mut Ledger, kind: RefusalKind) -> fmt::Result {
+    let accounts = &mut ledger.accounts;
     let is_shortage = !matches!(kind, RefusalKind::ScopeLimit | RefusalKind::Injected);
     if is_shortage {
         accounts.recall(AccountId::ROOT);

@@ -6,31 +6,31 @@
 
 use super::policy;
 use crate::allocator::map::LARGEST_MEDIUM;
-use crate::allocator::thread::Thread;
+use crate::allocator::thread::ThreadState;
 use crate::os::std_library;
 
 /// Whether a scope's request for `bytes` is a backtrace's.
-pub fn explain(bytes: usize) -> bool {
-    let (last_depth, was_making) = Thread::get().last_look.get();
+pub fn is_cause_of(bytes: usize) -> bool {
+    let (last_depth, was_making) = ThreadState::get().last_stack_search.get();
     let has_reason = policy::get().backtraces_are_on || bytes > LARGEST_MEDIUM;
     // A loop comes back at the same depth.
     let depth = (&raw const bytes).addr();
-    (was_making || has_reason && depth != last_depth) && look(depth)
+    (was_making || has_reason && depth != last_depth) && search_stack(depth)
 }
 
 /// Whether the request that is about to be refused is a backtrace's.
-pub fn explain_refusal() -> bool {
-    look(0)
+pub fn is_cause_of_refusal() -> bool {
+    search_stack(0)
 }
 
-fn look(depth: usize) -> bool {
-    let thread = Thread::get();
+fn search_stack(depth: usize) -> bool {
+    let thread = ThreadState::get();
     let is_making = std_library::is_making_backtrace(thread.context.get().stack_base);
-    thread.last_look.set((depth, is_making));
+    thread.last_stack_search.set((depth, is_making));
     is_making
 }
 
-/// Whether the last look found one. The thread then gets no credit, so that each request is seen.
+/// Whether the last search found one. The thread then gets no credit, so that each request is seen.
 pub fn is_under_way() -> bool {
-    Thread::get().last_look.get().1
+    ThreadState::get().last_stack_search.get().1
 }

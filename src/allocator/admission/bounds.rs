@@ -5,7 +5,7 @@ use super::{Refusal, headroom};
 use crate::allocator::ledger::{
     self, Account, AccountId, Locked, MOST_BYTES, context, signed, unsigned,
 };
-use crate::allocator::thread::Thread;
+use crate::allocator::thread::ThreadState;
 
 const ROOT: AccountId = AccountId::ROOT;
 
@@ -26,7 +26,7 @@ pub enum Checks {
 impl Checks {
     /// For a block of this size, asked of the allocator.
     pub fn for_block(block_bytes: usize, threshold: usize) -> Self {
-        let thread = Thread::get();
+        let thread = ThreadState::get();
         if thread.context.get().is_internal {
             Self::Scopes
         } else if block_bytes > threshold || thread.is_fallible.get() {
@@ -39,36 +39,36 @@ impl Checks {
 
 /// Holds a request against its scopes' rules and the bounds. `growth` is what it adds to the block.
 #[inline]
-pub fn pass(
-    mut books: Locked,
+pub fn admit(
+    mut ledger: Locked,
     account: AccountId,
     block_bytes: usize,
     growth: usize,
     checks: Checks,
 ) -> Result<Locked, Refusal> {
     if growth == 0 {
-        return Ok(books);
+        return Ok(ledger);
     }
-    let has_rules = checks != Checks::None && books.accounts[account].is_ruled;
+    let has_rules = checks != Checks::None && ledger.accounts[account].has_rules;
     let mut picked = None;
     if has_rules {
         let pick = |scope: &mut Account| picked = scope.picks_for_failure(block_bytes).or(picked);
-        books.accounts.update(account, pick);
+        ledger.accounts.update(account, pick);
     }
     if let Some(number) = picked {
         return Err(Refusal::injected(growth, number));
     }
-    let mut books = fit(books, account, growth, checks)?;
+    let mut ledger = fit(ledger, account, growth, checks)?;
     if has_rules {
-        books.accounts.note_soft_breaches(account, growth);
+        ledger.accounts.note_soft_breaches(account, growth);
     }
-    Ok(books)
+    Ok(ledger)
 }
 
 /// Notes a refused request with the scope whose limit refused it, if one did.
-pub fn note_breach(books: &mut Locked, account: AccountId, bytes: usize, checks: Checks) {
-    if let Some((scope, ..)) = broken_limit(books, account, bytes, checks) {
-        books.accounts[scope].history.breach.get_or_insert(bytes);
+pub fn note_breach(ledger: &mut Locked, account: AccountId, bytes: usize, checks: Checks) {
+    if let Some((scope, ..)) = broken_limit(ledger, account, bytes, checks) {
+        ledger.accounts[scope].history.breach.get_or_insert(bytes);
     }
 }
 
@@ -76,34 +76,34 @@ pub fn note_breach(books: &mut Locked, account: AccountId, bytes: usize, checks:
 /// read the free memory, and the room is there for as long as it is held after that.
 #[inline]
 fn fit(
-    mut books: Locked,
+    mut ledger: Locked,
     account: AccountId,
     bytes: usize,
     checks: Checks,
 ) -> Result<Locked, Refusal> {
-    fit_limits(&mut books, account, bytes, checks)?;
+    fit_limits(&mut ledger, account, bytes, checks)?;
     let measure = policy::get().measure;
     let Some(measure) = measure.filter(|_| checks == Checks::LimitAndHeadroom) else {
-        return Ok(books);
+        return Ok(ledger);
     };
-    let has_room = |ceiling| signed(bytes) <= books.accounts[ROOT].room(ceiling);
+    let has_room = |ceiling| signed(bytes) <= ledger.accounts[ROOT].room(ceiling);
     if headroom::recent_ceiling().is_some_and(has_room) {
-        return Ok(books);
+        return Ok(ledger);
     }
 
-    drop(books);
+    drop(ledger);
     let headroom = headroom::measure(measure, Some(bytes));
-    let mut books = ledger::lock();
-    fit_limits(&mut books, account, bytes, checks)?;
+    let mut ledger = ledger::lock();
+    fit_limits(&mut ledger, account, bytes, checks)?;
     if let Some(headroom::Headroom { ceiling, bound, .. }) = headroom {
-        let fitted = books.accounts.fit(ROOT, bytes, ceiling);
+        let fitted = ledger.accounts.fit(ROOT, bytes, ceiling);
         fitted.map_err(|in_use| Refusal::headroom(bytes, in_use, ceiling, bound))?;
     }
-    Ok(books)
+    Ok(ledger)
 }
 
 fn fit_limits(
-    books: &mut Locked,
+    ledger: &mut Locked,
     account: AccountId,
     bytes: usize,
     checks: Checks,
@@ -111,42 +111,42 @@ fn fit_limits(
     if bytes >= MOST_BYTES {
         return Err(Refusal::overflow(bytes));
     }
-    if let Some((scope, limit, in_use)) = broken_limit(books, account, bytes, checks) {
+    if let Some((scope, limit, in_use)) = broken_limit(ledger, account, bytes, checks) {
         return Err(Refusal::scope_limit(
             bytes,
             in_use,
             limit,
-            &books.accounts[scope].name,
+            &ledger.accounts[scope].name,
         ));
     }
     if matches!(checks, Checks::Limit | Checks::LimitAndHeadroom)
         && let Some(limit) = policy::get().limit
     {
-        let fitted = books.accounts.fit(ROOT, bytes, limit.bytes);
+        let fitted = ledger.accounts.fit(ROOT, bytes, limit.bytes);
         fitted.map_err(|in_use| Refusal::limit(bytes, in_use, limit))?;
     }
-    let fitted = books.accounts.fit(ROOT, bytes, MOST_BYTES);
+    let fitted = ledger.accounts.fit(ROOT, bytes, MOST_BYTES);
     fitted.map_err(|_| Refusal::overflow(bytes))
 }
 
 /// Of the hard limits that have no room for `bytes`, the scope, limit and bytes in use of the one
 /// that has the least.
 fn broken_limit(
-    books: &mut Locked,
+    ledger: &mut Locked,
     account: AccountId,
     bytes: usize,
     checks: Checks,
 ) -> Option<(AccountId, usize, usize)> {
     let mut broken = None;
     let mut next = Some(account).filter(|_| checks != Checks::None);
-    while let Some(id) = next.filter(|&id| books.accounts[id].is_ruled) {
-        if let Some(limit) = books.accounts[id].hard_limit()
-            && let Err(in_use) = books.accounts.fit(id, bytes, limit)
+    while let Some(id) = next.filter(|&id| ledger.accounts[id].has_rules) {
+        if let Some(limit) = ledger.accounts[id].hard_limit()
+            && let Err(in_use) = ledger.accounts.fit(id, bytes, limit)
         {
             let candidates = broken.into_iter().chain([(id, limit, in_use)]);
             broken = candidates.min_by_key(|&(_, limit, in_use)| limit.saturating_sub(in_use));
         }
-        next = books.accounts.parent(id);
+        next = ledger.accounts.parent(id);
     }
     broken
 }

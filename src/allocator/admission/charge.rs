@@ -1,11 +1,11 @@
 //! Counts memory that lives outside the heap.
 
-use super::{Checks, Grant, Refusal, Request, headroom};
+use super::{Checks, Grant, MemoryRequest, Refusal, headroom};
 use crate::allocator::ledger::{self, AccountId, signed};
 
 /// What a [`Charge`] stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
+pub enum ChargeKind {
     Reservation,
     /// Pinned memory that is still to be obtained.
     #[cfg(feature = "device")]
@@ -25,23 +25,23 @@ pub struct Charge {
 
 impl Charge {
     /// A refusal is neither printed nor counted; [`announce`](super::announce()) it if it stands.
-    pub fn new(bytes: usize, purpose: Purpose) -> Result<Self, Refusal> {
-        let (pinned, checks) = match purpose {
-            Purpose::Reservation => (0, Checks::LimitAndHeadroom),
+    pub fn new(bytes: usize, kind: ChargeKind) -> Result<Self, Refusal> {
+        let (pinned, checks) = match kind {
+            ChargeKind::Reservation => (0, Checks::LimitAndHeadroom),
             #[cfg(feature = "device")]
-            Purpose::Pinned => (bytes, Checks::LimitAndHeadroom),
+            ChargeKind::Pinned => (bytes, Checks::LimitAndHeadroom),
             #[cfg(feature = "device")]
-            Purpose::PinnedResident => (bytes, Checks::Limit),
+            ChargeKind::PinnedResident => (bytes, Checks::Limit),
         };
         if bytes > pinned {
             headroom::prepare_to_reserve();
         }
-        let request = Request::new(bytes, checks);
+        let request = MemoryRequest::new(bytes, checks);
         let mut grant = Grant::admit(ledger::lock(), request, None)?;
         let account = grant.account();
-        grant.books().accounts.retain(account);
+        grant.ledger().accounts.retain(account);
         grant
-            .books()
+            .ledger()
             .mark_off_heap(account, signed(bytes), signed(pinned));
         grant.count(signed(bytes), 0);
         Ok(Self {
@@ -58,9 +58,9 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        let mut books = ledger::lock();
-        books.mark_off_heap(self.account, -signed(self.bytes), -signed(self.pinned));
-        books.count(self.account, -signed(self.bytes), 0);
-        books.accounts.release(self.account);
+        let mut ledger = ledger::lock();
+        ledger.mark_off_heap(self.account, -signed(self.bytes), -signed(self.pinned));
+        ledger.count(self.account, -signed(self.bytes), 0);
+        ledger.accounts.release(self.account);
     }
 }

@@ -1,14 +1,14 @@
 //! The last guard: refuses small blocks when the kernel would otherwise kill, and say nothing.
 //!
 //! It must not end a program that would have survived. So it judges by what is really free, swap
-//! included, keeps a narrow margin, and refuses only a process that is itself growing. It looks
+//! included, keeps a narrow margin, and refuses only a process that is itself growing. It checks
 //! each time the heap has grown by a step, and the steps shorten as the memory runs out.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 
 use super::{Refusal, reclaim};
-use crate::allocator::ledger::{self, AccountId, Books, signed};
+use crate::allocator::ledger::{self, AccountId, Ledger, signed};
 use crate::allocator::thread::MOST_CREDIT;
 use crate::os::memory::{self, Bound, Source};
 
@@ -19,7 +19,7 @@ const CGROUP_MARGIN_SHARE: usize = 256;
 /// And this part of a machine, since `MemAvailable` includes caches that are in use.
 const MACHINE_MARGIN_SHARE: usize = 64;
 /// A process that takes no more than this from the margin is not growing.
-const DRIFT: usize = 256 << 10;
+const GROWTH_TOLERANCE: usize = 256 << 10;
 /// About what the allocator beneath and the map add to a small block.
 const BLOCK_OVERHEAD: i64 = 48;
 const FIRST_STEP: i64 = 1 << 20;
@@ -30,7 +30,7 @@ const STEP_SHARE: i64 = 8;
 const CREDIT_SHARE: i64 = 256;
 const LEAST_CREDIT: i64 = 1 << 10;
 
-static NEXT_LOOK: AtomicI64 = AtomicI64::new(FIRST_STEP);
+static NEXT_CHECK: AtomicI64 = AtomicI64::new(FIRST_STEP);
 static STEP: AtomicI64 = AtomicI64::new(FIRST_STEP);
 static CREDIT: AtomicI64 = AtomicI64::new(MOST_CREDIT);
 /// The process as it was when it found the memory tight. While it is not, both are at their maximum.
@@ -41,25 +41,25 @@ pub fn most_credit() -> i64 {
     CREDIT.load(Relaxed)
 }
 
-/// The heap's footprint with the `request`, if that has grown by a step from its lowest since the last look.
-pub fn is_due(books: &Books, request: usize) -> Option<i64> {
-    let root = &books.accounts[AccountId::ROOT];
+/// The heap's footprint with the `request`, if that has grown by a step from its lowest since the last check.
+pub fn is_due(ledger: &Ledger, request: usize) -> Option<i64> {
+    let root = &ledger.accounts[AccountId::ROOT];
     let footprint =
         root.bytes - root.off_heap + root.pending + signed(request) + BLOCK_OVERHEAD * root.blocks;
-    let next_look = NEXT_LOOK.load(Relaxed).min(footprint + STEP.load(Relaxed));
-    NEXT_LOOK.store(next_look, Relaxed);
-    (footprint >= next_look).then_some(footprint)
+    let next_check = NEXT_CHECK.load(Relaxed).min(footprint + STEP.load(Relaxed));
+    NEXT_CHECK.store(next_check, Relaxed);
+    (footprint >= next_check).then_some(footprint)
 }
 
 /// `untouched` gives the part of the `request` that is not resident yet.
 #[cold]
-pub fn look(
+pub fn check(
     footprint: i64,
     request: usize,
     untouched: impl FnOnce() -> usize,
 ) -> Result<(), Refusal> {
     let Some(mut bound) = memory::really_free() else {
-        NEXT_LOOK.store(footprint + STEPS.end(), Relaxed);
+        NEXT_CHECK.store(footprint + STEPS.end(), Relaxed);
         STEP.store(*STEPS.end(), Relaxed);
         return Ok(());
     };
@@ -70,7 +70,9 @@ pub fn look(
         if is_tight(bound, need) && reclaim() {
             bound = memory::really_free().unwrap_or(bound);
         }
-        if is_tight(bound, need) && (need > bound.free.max(DRIFT) || is_growing(footprint)) {
+        if is_tight(bound, need)
+            && (need > bound.free.max(GROWTH_TOLERANCE) || is_growing(footprint))
+        {
             let in_use = ledger::bytes_in_use();
             let ceiling = in_use.saturating_add(spare(bound));
             return Err(Refusal::headroom(request, in_use, ceiling, bound));
@@ -84,7 +86,7 @@ pub fn look(
     let step = (signed(spare(bound).saturating_sub(request)) / STEP_SHARE)
         .clamp(*STEPS.start(), *STEPS.end());
     STEP.store(step, Relaxed);
-    NEXT_LOOK.store(footprint + step, Relaxed);
+    NEXT_CHECK.store(footprint + step, Relaxed);
     CREDIT.store(
         (left / CREDIT_SHARE).clamp(LEAST_CREDIT, MOST_CREDIT),
         Relaxed,
@@ -111,5 +113,5 @@ fn is_growing(footprint: i64) -> bool {
     if footprint < FOOTPRINT_WHEN_TIGHT.fetch_min(footprint, Relaxed) {
         RESIDENT_WHEN_TIGHT.store(resident, Relaxed);
     }
-    resident.saturating_sub(RESIDENT_WHEN_TIGHT.load(Relaxed)) > DRIFT
+    resident.saturating_sub(RESIDENT_WHEN_TIGHT.load(Relaxed)) > GROWTH_TOLERANCE
 }

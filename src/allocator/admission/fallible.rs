@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use super::Refusal;
 use crate::allocator::ledger::context;
-use crate::allocator::thread::Thread;
+use crate::allocator::thread::ThreadState;
 
 thread_local! {
     static REFUSAL: Cell<Option<Refusal>> = const { Cell::new(None) };
@@ -15,10 +15,10 @@ thread_local! {
 /// refusal unless the allocator was ours.
 pub fn attempt<T>(allocate: impl FnOnce() -> Option<T>) -> Result<T, Option<Refusal>> {
     context::return_credit();
-    Thread::get().is_fallible.set(true);
+    ThreadState::get().is_fallible.set(true);
     // The optimiser may otherwise assume that allocating neither reads nor writes our state.
     let allocated = std::hint::black_box(std::hint::black_box(allocate)());
-    Thread::get().is_fallible.set(false);
+    ThreadState::get().is_fallible.set(false);
     allocated.ok_or_else(|| REFUSAL.take())
 }
 

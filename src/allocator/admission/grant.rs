@@ -1,28 +1,28 @@
-//! A request's way from admission to the books.
+//! A request's way from admission to the ledger.
 
 use super::bounds::{self, Checks};
-use super::policy::{self, Limit};
-use super::{Refusal, backtraces, exhaustion, lend, marks};
+use super::policy::{self, ProcessLimit};
+use super::{Refusal, backtraces, exhaustion, lend, sampling};
 use crate::allocator::channel;
 use crate::allocator::ledger::{self, AccountId, Locked, Record, context, signed};
 use crate::allocator::stacks::Gap;
-use crate::os::{Bytes, WarnOnce};
+use crate::os::{Bytes, WarnOnce, debug_assert_nounwind};
 
 #[derive(Clone, Copy)]
-pub struct Request {
+pub struct MemoryRequest {
     /// The size of the whole block.
     bytes: usize,
     checks: Checks,
     pub is_for_backtrace: bool,
 }
 
-impl Request {
+impl MemoryRequest {
     /// The caller has not locked the ledger.
     pub fn new(bytes: usize, checks: Checks) -> Self {
         policy::get();
         let is_in_scope = context::current() != AccountId::ROOT;
         let is_for_backtrace = (is_in_scope || backtraces::is_under_way())
-            && backtraces::explain(bytes)
+            && backtraces::is_cause_of(bytes)
             || channel::is_giving_up();
         let is_exempt = is_for_backtrace || std::thread::panicking();
         Self {
@@ -33,17 +33,17 @@ impl Request {
     }
 }
 
-/// Leave to obtain memory.
+/// A request that has been admitted, and whose memory is still to be obtained and counted.
 ///
 /// It keeps the ledger locked until [`unlock`](Self::unlock), and takes the lock again as it needs.
 /// Meanwhile its bytes are *pending*, and count against every bound, so racing threads cannot all
 /// pass.
 #[must_use]
 pub struct Grant {
-    books: Option<Locked>,
+    ledger: Option<Locked>,
     checks: Checks,
     account: AccountId,
-    /// The size of the block that was entered, if one was.
+    /// The size of the block that was recorded, if one was.
     block_bytes: Option<usize>,
     /// What is admitted and not yet counted: only the growth, for a resize.
     growth: usize,
@@ -53,11 +53,11 @@ pub struct Grant {
 impl Grant {
     /// Admits new memory, or the growth of an `old` block. A refusal unlocks the ledger.
     pub fn admit(
-        mut books: Locked,
-        request: Request,
+        mut ledger: Locked,
+        request: MemoryRequest,
         old: Option<&Record>,
     ) -> Result<Self, Refusal> {
-        let Request { bytes, checks, .. } = request;
+        let MemoryRequest { bytes, checks, .. } = request;
         let account = match old {
             Some(old) => old.account,
             // A panic's message and a backtrace's caches are no fault of the scope.
@@ -66,12 +66,13 @@ impl Grant {
         };
         let growth = bytes.saturating_sub(old.map_or(0, |old| old.size));
         let is_users = !matches!(checks, Checks::None | Checks::Scopes);
-        let sampled_by = marks::roll(&mut books, account, bytes, growth).filter(|_| is_users);
+        let sampled_by =
+            sampling::gap_that_takes(&mut ledger, account, bytes, growth).filter(|_| is_users);
 
-        books.accounts.retain(account);
-        match bounds::pass(books, account, bytes, growth, checks) {
-            Ok(books) => Ok(Self {
-                books: Some(books),
+        ledger.accounts.retain(account);
+        match bounds::admit(ledger, account, bytes, growth, checks) {
+            Ok(ledger) => Ok(Self {
+                ledger: Some(ledger),
                 checks,
                 account,
                 block_bytes: None,
@@ -79,16 +80,16 @@ impl Grant {
                 sampled_by,
             }),
             Err(refusal) => {
-                let is_excused = checks != Checks::None && backtraces::explain_refusal();
-                let mut books = ledger::lock();
+                let is_excused = checks != Checks::None && backtraces::is_cause_of_refusal();
+                let mut ledger = ledger::lock();
                 if !is_excused {
-                    bounds::note_breach(&mut books, account, growth, checks);
+                    bounds::note_breach(&mut ledger, account, growth, checks);
                 }
-                books.accounts.release(account);
+                ledger.accounts.release(account);
                 match is_excused {
                     true => Self::admit(
-                        books,
-                        Request {
+                        ledger,
+                        MemoryRequest {
                             checks: Checks::None,
                             ..request
                         },
@@ -102,32 +103,32 @@ impl Grant {
 
     /// Refuses a request that no bound has checked, if it would exhaust the memory. `untouched`
     /// gives the part of it that is not resident yet.
-    pub fn guard(&mut self, untouched: impl FnOnce() -> usize) -> Result<(), Refusal> {
+    pub fn check_exhaustion(&mut self, untouched: impl FnOnce() -> usize) -> Result<(), Refusal> {
         let growth = self.growth;
         if self.checks == Checks::Exhaustion
             && growth > 0
             && policy::get().measure.is_some()
-            && let Some(footprint) = exhaustion::is_due(self.books(), growth)
+            && let Some(footprint) = exhaustion::is_due(self.ledger(), growth)
         {
             self.unlock();
-            exhaustion::look(footprint, growth, untouched)?;
+            exhaustion::check(footprint, growth, untouched)?;
         }
         Ok(())
     }
 
     #[inline]
-    pub fn books(&mut self) -> &mut Locked {
-        self.books.get_or_insert_with(|| {
-            let mut books = ledger::lock();
-            add_pending(&mut books, self.account, -signed(self.growth));
-            books
+    pub fn ledger(&mut self) -> &mut Locked {
+        self.ledger.get_or_insert_with(|| {
+            let mut ledger = ledger::lock();
+            add_pending(&mut ledger, self.account, -signed(self.growth));
+            ledger
         })
     }
 
     /// Comes before anything slow.
     pub fn unlock(&mut self) {
-        if let Some(mut books) = self.books.take() {
-            add_pending(&mut books, self.account, signed(self.growth));
+        if let Some(mut ledger) = self.ledger.take() {
+            add_pending(&mut ledger, self.account, signed(self.growth));
         }
     }
 
@@ -137,24 +138,25 @@ impl Grant {
 
     /// Puts a new or resized block in the map, and counts it.
     #[inline(always)] // One frame fewer to unwind.
-    pub fn enter(&mut self, mut record: Record, old: Option<Record>) {
+    pub fn record_block(&mut self, mut record: Record, old: Option<Record>) {
         let (account, sampled_by) = (self.account, self.sampled_by);
-        let is_traced = old.is_none() && self.books().accounts[account].rules.traces_sites;
+        let is_traced = old.is_none() && self.ledger().accounts[account].rules.traces_sites;
         let stack;
         let stack = if is_traced || sampled_by.is_some() {
             self.unlock();
-            stack = marks::stack_here();
+            stack = sampling::stack_here();
             Some(&stack)
         } else {
             None
         };
 
-        let books = self.books();
+        let ledger = self.ledger();
         if let Some(resized) = old {
-            books.end_resize(resized);
+            ledger.end_resize(resized);
         }
-        marks::mark(books, &mut record, old.as_ref(), stack, sampled_by);
-        books.map.insert(record);
+        sampling::attach_stack(ledger, &mut record, old.as_ref(), stack, sampled_by);
+        ledger.map.insert(record);
+        debug_assert_nounwind!(record.account == account && self.block_bytes.is_none());
         self.block_bytes = Some(record.size);
         let old_size = old.map_or(0, |old| old.size);
         self.count(signed(record.size) - signed(old_size), old.is_none().into());
@@ -163,18 +165,19 @@ impl Grant {
     /// Counts what was obtained.
     pub fn count(&mut self, bytes: i64, blocks: i64) {
         let (account, checks) = (self.account, self.checks);
-        // A resize is the doing of the scope that makes it, whichever scope pays.
-        let doer = match checks {
+        debug_assert_nounwind!(bytes <= signed(self.growth));
+        // A resize counts as a request of the scope that makes it, whichever scope owns the block.
+        let requester = match checks {
             Checks::None => AccountId::ROOT,
             _ => context::current(),
         };
-        let books = self.books();
-        books.count(account, bytes, blocks);
-        books.observe(account);
-        books
+        let ledger = self.ledger();
+        ledger.count(account, bytes, blocks);
+        ledger.observe(account);
+        ledger
             .accounts
-            .update(doer, |doer| doer.history.allocations += 1);
-        let in_use = books.accounts[AccountId::ROOT].bytes;
+            .update(requester, |requester| requester.history.allocations += 1);
+        let in_use = ledger.accounts[AccountId::ROOT].bytes;
         self.growth = 0;
 
         if checks == Checks::Exhaustion
@@ -191,19 +194,19 @@ impl Drop for Grant {
     fn drop(&mut self) {
         let account = self.account;
         let block_bytes = self.block_bytes;
-        self.books().accounts.release(account);
-        lend(self.books(), block_bytes);
+        self.ledger().accounts.release(account);
+        lend(self.ledger(), block_bytes);
     }
 }
 
-fn add_pending(books: &mut Locked, account: AccountId, bytes: i64) {
-    books
+fn add_pending(ledger: &mut Locked, account: AccountId, bytes: i64) {
+    ledger
         .accounts
         .update(account, |account| account.pending += bytes);
 }
 
 #[cold]
-fn warn_of_unchecked_growth(Limit { bytes, variable }: Limit) {
+fn warn_of_unchecked_growth(ProcessLimit { bytes, variable }: ProcessLimit) {
     static WARNING: WarnOnce = WarnOnce::new();
     if ledger::bytes_in_use() > bytes {
         WARNING.say(format_args!(

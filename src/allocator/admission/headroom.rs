@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::{policy, reclaim};
 use crate::allocator::ledger::context::internal;
-use crate::allocator::ledger::{self, AccountId, Books, unsigned};
+use crate::allocator::ledger::{self, AccountId, Ledger, unsigned};
 use crate::os::memory::{self, Bound, Measure};
 use crate::os::{WarnOnce, pages, time};
 
@@ -25,11 +25,11 @@ const REUSE_MILLIS: u64 = 20;
 /// A slow probe is reused for this many times its own duration.
 const REUSE_PER_COST: u64 = 20;
 /// How long to go on probing while a refusal is in doubt.
-const PATIENCE_MILLIS: u64 = 2000;
+const RETRY_MILLIS: u64 = 2000;
 /// Smaller blocks are not worth a system call each.
 const SMALLEST_BLOCK_EXAMINED: usize = 256 << 10;
 /// Large blocks are examined again when they change, or the resident memory moves by this much.
-const RESIDENT_DRIFT: usize = 1 << 20;
+const RESIDENT_TOLERANCE: usize = 1 << 20;
 
 static RECENT_CEILING: AtomicUsize = AtomicUsize::new(0);
 static RECENT_UNTIL: AtomicU64 = AtomicU64::new(0);
@@ -42,7 +42,7 @@ pub struct Headroom {
     /// The bytes in use or pending when it was read.
     in_use: usize,
     /// How much too low the ceiling may be, because other threads were obtaining or touching memory.
-    doubt: usize,
+    uncertainty: usize,
 }
 
 /// A cautious ceiling from the last probe.
@@ -63,7 +63,7 @@ pub fn recent_until() -> u64 {
 /// Probes the system. The ceiling is cautious where that is enough for `request`, and else exact.
 #[cold]
 pub fn measure(measure: Measure, request: Option<usize>) -> Option<Headroom> {
-    let deadline = time::coarse_millis() + PATIENCE_MILLIS;
+    let deadline = time::coarse_millis() + RETRY_MILLIS;
     loop {
         let headroom = probe(measure, request.unwrap_or(usize::MAX))?;
         let wanted = request.map_or(0, |bytes| bytes.saturating_add(headroom.in_use));
@@ -72,7 +72,7 @@ pub fn measure(measure: Measure, request: Option<usize>) -> Option<Headroom> {
             return Some(headroom);
         }
         if !reclaim() {
-            if shortfall > headroom.doubt {
+            if shortfall > headroom.uncertainty {
                 return Some(headroom);
             }
             time::sleep(Duration::from_millis(1));
@@ -107,13 +107,13 @@ fn probe(measure: Measure, request: usize) -> Option<Headroom> {
 }
 
 fn read(measure: Measure, request: usize) -> Option<Headroom> {
-    let usage = Usage::of(&mut ledger::lock());
+    let usage = BytesByKind::of(&mut ledger::lock());
     let bound = memory::tightest(measure)?;
     let mut headroom = Headroom {
         ceiling: less_margin(bound.free),
         bound,
         in_use: usage.mapped + usage.reserved + usage.pending,
-        doubt: 0,
+        uncertainty: 0,
     };
 
     // Far from the bound there is room even if nothing in use has been touched yet.
@@ -131,14 +131,15 @@ fn read(measure: Measure, request: usize) -> Option<Headroom> {
         let touched = (in_heap + grown.min(usage.reserved)).min(after);
         headroom.ceiling = less_margin(headroom.bound.free).saturating_add(touched);
         headroom.in_use = usage.mapped + usage.reserved + usage.pending;
-        headroom.doubt = after.abs_diff(before).saturating_add(usage.pending);
+        headroom.uncertainty = after.abs_diff(before).saturating_add(usage.pending);
     }
 
     // Address space is taken when a block is mapped, touched or not.
     if let Some(bound) = memory::mappable() {
         let ceiling = less_margin(bound.free).saturating_add(usage.mapped);
         if ceiling < headroom.ceiling {
-            (headroom.ceiling, headroom.bound, headroom.doubt) = (ceiling, bound, usage.pending);
+            (headroom.ceiling, headroom.bound, headroom.uncertainty) =
+                (ceiling, bound, usage.pending);
         }
     }
     Some(headroom)
@@ -146,17 +147,17 @@ fn read(measure: Measure, request: usize) -> Option<Headroom> {
 
 /// The process's bytes, by what is known of their pages.
 #[derive(Clone, Copy)]
-struct Usage {
+struct BytesByKind {
     /// Blocks and pinned buffers.
     mapped: usize,
     reserved: usize,
     pending: usize,
 }
 
-impl Usage {
-    fn of(books: &mut Books) -> Self {
-        let in_use = books.accounts.figures(AccountId::ROOT).bytes;
-        let root = &books.accounts[AccountId::ROOT];
+impl BytesByKind {
+    fn of(ledger: &mut Ledger) -> Self {
+        let in_use = ledger.accounts.figures(AccountId::ROOT).bytes;
+        let root = &ledger.accounts[AccountId::ROOT];
         let reserved = unsigned(root.off_heap - root.pinned);
         Self {
             mapped: in_use.saturating_sub(reserved),
@@ -173,31 +174,31 @@ fn resident() -> Option<usize> {
 
 /// Large blocks are examined page by page. The resident size alone would hide their untouched pages
 /// behind memory that is not counted, such as a C library's.
-fn touched_in_heap(resident: usize) -> (Usage, usize) {
+fn touched_in_heap(resident: usize) -> (BytesByKind, usize) {
     // These change under the ledger's lock.
     static CHANGES: AtomicU64 = AtomicU64::new(0);
     static RESIDENT: AtomicUsize = AtomicUsize::new(0);
     static UNTOUCHED: AtomicUsize = AtomicUsize::new(0);
 
-    let mut books = ledger::lock();
-    if CHANGES.swap(books.large_changes, Relaxed) != books.large_changes
-        || RESIDENT.load(Relaxed).abs_diff(resident) >= RESIDENT_DRIFT
+    let mut ledger = ledger::lock();
+    if CHANGES.swap(ledger.large_changes, Relaxed) != ledger.large_changes
+        || RESIDENT.load(Relaxed).abs_diff(resident) >= RESIDENT_TOLERANCE
     {
-        let examined = books
+        let examined = ledger
             .large_records()
             .filter(|block| block.size >= SMALLEST_BLOCK_EXAMINED);
         let untouched = examined.map(|block| pages::untouched_bytes(block.address, block.size));
         UNTOUCHED.store(untouched.fold(0, usize::saturating_add), Relaxed);
         RESIDENT.store(resident, Relaxed);
     }
-    let usage = Usage::of(&mut books);
+    let usage = BytesByKind::of(&mut ledger);
     let touched = usage.mapped.saturating_sub(UNTOUCHED.load(Relaxed));
     (usage, touched.min(resident))
 }
 
 /// Comes before a reservation is admitted.
 pub fn prepare_to_reserve() {
-    if policy::get().measure.is_some() && Usage::of(&mut ledger::lock()).reserved == 0 {
+    if policy::get().measure.is_some() && BytesByKind::of(&mut ledger::lock()).reserved == 0 {
         let resident = internal(resident).unwrap_or(0);
         UNCOUNTED_BEFORE.store(resident - touched_in_heap(resident).1, Relaxed);
     }

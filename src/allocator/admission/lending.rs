@@ -3,40 +3,40 @@
 use super::{backtraces, exhaustion, headroom, policy};
 use crate::allocator::ledger::{Account, AccountId, Locked, MOST_BYTES, context, signed};
 use crate::allocator::map::{LARGEST_MEDIUM, Narrow, NarrowTag, SMALL_BELOW};
-use crate::allocator::thread::{Lane, LargeCredit, NO_WINDOW, Thread};
+use crate::allocator::thread::{Lane, LargeCredit, NO_WINDOW, ThreadState};
 use crate::settings;
 
 /// Lends this thread as much as its scopes, the process's bounds and the next sample allow.
 /// `block_bytes` is the size of the block, if any, that it has just allocated or freed.
-pub fn lend(books: &mut Locked, block_bytes: Option<usize>) {
-    books.review();
-    let thread = Thread::get();
+pub fn lend(ledger: &mut Locked, block_bytes: Option<usize>) {
+    ledger.trim_if_due();
+    let thread = ThreadState::get();
     // A loop over large blocks or pinned buffers would borrow and settle for nothing.
     if block_bytes.is_some_and(|bytes| bytes <= LARGEST_MEDIUM) || thread.used_last_credit.take() {
-        open_lane(books, thread);
+        open_lane(ledger, thread);
     }
 }
 
 /// [`lend`] after the Rust front has freed a block. If that was large, the thread may also have its
 /// bytes again, as large credit. The lock must be released next.
-pub fn lend_after_free(books: &mut Locked, block_bytes: usize) {
-    if block_bytes <= LARGEST_MEDIUM || !books.offers_large_credit() {
-        return lend(books, Some(block_bytes));
+pub fn lend_after_free(ledger: &mut Locked, block_bytes: usize) {
+    if block_bytes <= LARGEST_MEDIUM || !ledger.offers_large_credit() {
+        return lend(ledger, Some(block_bytes));
     }
-    books.review();
-    let thread = Thread::get();
-    if let Some(lane) = open_lane(books, thread)
-        && let Some(credit) = large_credit(books, lane.account(), block_bytes)
+    ledger.trim_if_due();
+    let thread = ThreadState::get();
+    if let Some(lane) = open_lane(ledger, thread)
+        && let Some(credit) = large_credit(ledger, lane.account(), block_bytes)
     {
         thread.large_credit.set(credit);
-        books.lend_large(lane);
+        ledger.lend_large(lane);
     }
 }
 
 /// Credit for a block of up to `bytes`, if the slow path would do no more than admit and count it.
-fn large_credit(books: &mut Locked, account: AccountId, bytes: usize) -> Option<LargeCredit> {
+fn large_credit(ledger: &mut Locked, account: AccountId, bytes: usize) -> Option<LargeCredit> {
     let policy = policy::started()?;
-    if policy.fills || policy::expects_stale() || books.profile(account).is_some() {
+    if policy.fills || policy::expects_stale() || ledger.profile(account).is_some() {
         return None;
     }
     let (headroom, expiry) = match policy.measure.is_some() && bytes > policy.threshold {
@@ -53,7 +53,7 @@ fn large_credit(books: &mut Locked, account: AccountId, bytes: usize) -> Option<
         };
         limit.is_none_or(|limit| signed(bytes) <= account.room(limit))
     };
-    let fits = books.accounts.lineage(account).all(has_room);
+    let fits = ledger.accounts.lineage(account).all(has_room);
     fits.then_some(LargeCredit {
         // In a scope, a block of another size may be a backtrace's, and so not the scope's.
         least_bytes: if account == AccountId::ROOT { 0 } else { bytes },
@@ -63,17 +63,17 @@ fn large_credit(books: &mut Locked, account: AccountId, bytes: usize) -> Option<
 }
 
 /// Gives the thread's lane, unless it can have no credit now.
-fn open_lane(books: &mut Locked, thread: &Thread) -> Option<&'static Lane> {
+fn open_lane(ledger: &mut Locked, thread: &ThreadState) -> Option<&'static Lane> {
     let must_ask =
         thread.is_fallible.get() || backtraces::is_under_way() || std::thread::panicking();
     let policy = policy::started().filter(|_| !must_ask)?;
-    let lane = books.own_lane(thread)?;
+    let lane = ledger.own_lane(thread)?;
     let account = context::current();
     // Each of its blocks needs a stack.
-    if books.accounts[account].rules.traces_sites {
+    if ledger.accounts[account].rules.traces_sites {
         return None;
     }
-    let gap = books.next_gap(account);
+    let gap = ledger.next_gap(account);
     let most = exhaustion::most_credit().min(signed(gap.growth()));
 
     // Where every request is checked, the credit stands in for the checks.
@@ -85,7 +85,7 @@ fn open_lane(books: &mut Locked, thread: &Thread) -> Option<&'static Lane> {
     } else {
         (None, policy.threshold.min(LARGEST_MEDIUM))
     };
-    let credit = books.accounts.offer(account, most, ceiling)?;
+    let credit = ledger.accounts.offer(account, most, ceiling)?;
 
     let largest_plain = match policy.fills || policy::expects_stale() {
         true => 0,
@@ -106,6 +106,6 @@ fn open_lane(books: &mut Locked, thread: &Thread) -> Option<&'static Lane> {
     thread.fill.set(settings::get().fill);
     thread.fill_freed.set(settings::get().fill_freed);
     thread.start_gap(gap);
-    books.accounts.lend(lane, account, credit, key);
+    ledger.accounts.lend(lane, account, credit, key);
     Some(lane)
 }

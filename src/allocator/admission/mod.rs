@@ -10,15 +10,15 @@ pub mod fallible;
 mod grant;
 mod headroom;
 mod lending;
-mod marks;
 pub mod policy;
 mod reclaim;
 mod refusal;
+mod sampling;
 
 pub use announce::{announce, announce_null, refusals};
 pub use bounds::{Checks, available, check};
-pub use charge::{Charge, Purpose};
-pub use grant::{Grant, Request};
+pub use charge::{Charge, ChargeKind};
+pub use grant::{Grant, MemoryRequest};
 pub use lending::{lend, lend_after_free};
 #[cfg(feature = "macros")]
 pub use policy::most_possible_bytes;

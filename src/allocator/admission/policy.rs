@@ -7,19 +7,19 @@ use crate::allocator::channel;
 use crate::allocator::ledger::context::internal;
 use crate::allocator::ledger::{self, AccountId};
 use crate::allocator::stacks::Profile;
-use crate::allocator::thread::Thread;
+use crate::allocator::thread::ThreadState;
 use crate::os::memory::{self, Measure};
 use crate::os::{self, WarnOnce, env, std_library};
 use crate::settings::{self, Amount};
 
 #[derive(Clone, Copy)]
-pub struct Limit {
+pub struct ProcessLimit {
     pub bytes: usize,
     pub variable: &'static str,
 }
 
 pub struct Policy {
-    pub limit: Option<Limit>,
+    pub limit: Option<ProcessLimit>,
     pub measure: Option<Measure>,
     /// The allocator checks only larger blocks against those two.
     pub threshold: usize,
@@ -91,7 +91,7 @@ fn start() -> &'static Policy {
         backtraces_are_on: false,
         std_is_shared: false,
     };
-    match Thread::get().context.get().is_internal {
+    match ThreadState::get().context.get().is_internal {
         true => &WHILE_STARTING,
         false => POLICY.get_or_init(from_settings),
     }
@@ -102,7 +102,7 @@ fn from_settings() -> Policy {
     ledger::prepare();
     memory::prepare();
     // The first Rust thread is the test harness's own, and goes on allocating beside the test.
-    let thread = Thread::get();
+    let thread = ThreadState::get();
     if thread.context.get().entered.is_none() && thread.attached.get().is_none() {
         thread.attached.set(Some(AccountId::ROOT));
     }
@@ -123,7 +123,7 @@ fn from_settings() -> Policy {
         ));
     }
     Policy {
-        limit: limit.map(|bytes| Limit { bytes, variable }),
+        limit: limit.map(|bytes| ProcessLimit { bytes, variable }),
         measure,
         threshold: match limit.is_some() || measure.is_some() {
             true => settings.threshold,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::allocator::ledger;
 
 /// Unpinning waits for the device, which may be busy for good.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 static RECLAIMER: OnceLock<fn(Duration) -> bool> = OnceLock::new();
 
@@ -21,5 +21,5 @@ pub fn set_reclaimer(reclaimer: fn(Duration) -> bool) {
 pub fn reclaim() -> bool {
     RECLAIMER
         .get()
-        .is_some_and(|reclaimer| ledger::pinned_idle() > 0 && reclaimer(PATIENCE))
+        .is_some_and(|reclaimer| ledger::pinned_idle() > 0 && reclaimer(TIMEOUT))
 }

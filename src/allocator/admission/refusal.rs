@@ -5,7 +5,7 @@ use std::fmt;
 
 use bytemuck::TransparentWrapper;
 
-use super::policy::Limit;
+use super::policy::ProcessLimit;
 use crate::allocator::ledger::{self, Name};
 use crate::os::memory::Bound;
 use crate::os::{Bytes, Text};
@@ -43,7 +43,7 @@ pub enum RefusalKind {
 
 #[derive(Clone, Copy)]
 enum Cause {
-    Limit(Limit),
+    Limit(ProcessLimit),
     Headroom {
         ceiling: usize,
         bound: Bound<'static>,
@@ -87,7 +87,7 @@ impl Refusal {
     /// The most that could have been in use: the limit, or the bytes in use plus the headroom.
     pub fn bound_bytes(&self) -> Option<usize> {
         match self.cause {
-            Cause::Limit(Limit { bytes, .. }) | Cause::ScopeLimit { limit: bytes, .. } => {
+            Cause::Limit(ProcessLimit { bytes, .. }) | Cause::ScopeLimit { limit: bytes, .. } => {
                 Some(bytes)
             }
             Cause::Headroom { ceiling, .. } => Some(ceiling.max(self.in_use)),
@@ -97,7 +97,7 @@ impl Refusal {
         }
     }
 
-    pub(super) fn limit(request: usize, in_use: usize, limit: Limit) -> Self {
+    pub(super) fn limit(request: usize, in_use: usize, limit: ProcessLimit) -> Self {
         Self {
             request,
             in_use,
@@ -158,7 +158,7 @@ impl fmt::Display for Refusal {
         let in_use = Bytes(self.in_use);
         write!(f, "refused {}: ", Bytes(self.request))?;
         match self.cause {
-            Cause::Limit(Limit { bytes, variable }) => {
+            Cause::Limit(ProcessLimit { bytes, variable }) => {
                 write!(f, "{in_use} in use, limit {} ({variable})", Bytes(bytes))
             }
             Cause::Headroom { ceiling, bound } => write!(

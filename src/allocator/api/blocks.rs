@@ -71,13 +71,13 @@ pub fn live_blocks() -> Vec<Block> {
 
 /// Names are read under the same lock as the records, before an account's id can be reused.
 fn snapshot() -> (PageVec<Record>, PageVec<(AccountId, Name)>) {
-    let mut books = ledger::lock();
-    let mut records = books.records(|_, _| true);
+    let mut ledger = ledger::lock();
+    let mut records = ledger.records(|_, _| true);
     records.sort_unstable_by_key(|record| record.account);
 
     let mut names = PageVec::new_in(Pages);
     for run in records.chunk_by(|a, b| a.account == b.account) {
-        let mut lineage = books.accounts.lineage(run[0].account);
+        let mut lineage = ledger.accounts.lineage(run[0].account);
         let named = lineage.find(|(_, account)| !account.rules.excused);
         if let Some((_, scope)) = named.filter(|&(id, _)| id != AccountId::ROOT) {
             pages::push_or_abort(&mut names, (run[0].account, scope.name));

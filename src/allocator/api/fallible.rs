@@ -4,7 +4,7 @@
 use std::alloc::Layout;
 
 use super::is_installed;
-use crate::allocator::admission::{self, Charge, Purpose, Refusal, fallible, policy};
+use crate::allocator::admission::{self, Charge, ChargeKind, Refusal, fallible, policy};
 
 /// Whether a request for `bytes` would be admitted now. It holds, counts and prints nothing.
 ///
@@ -26,7 +26,7 @@ pub fn check(bytes: usize) -> Result<(), Refusal> {
 /// # Ok::<(), hostalloc::Refusal>(())
 /// ```
 pub fn reserve(bytes: usize) -> Result<Reservation, Refusal> {
-    Charge::new(bytes, Purpose::Reservation)
+    Charge::new(bytes, ChargeKind::Reservation)
         .map(Reservation)
         .inspect_err(admission::announce)
 }

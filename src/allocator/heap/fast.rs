@@ -1,16 +1,19 @@
-//! The fast path: a small or medium block, recorded and counted on the thread's credit.
+//! The fast path: a block that is recorded and counted on the thread's credit.
 //!
 //! These functions call nothing and wait for nothing. When anything more is needed they count
 //! nothing and say so. Each step has a *narrow* form, short enough to inline, for a small block in
-//! the thread's window, and a general one that finds any slot.
+//! the thread's window, and a general one that finds any slot. A large block needs large credit.
+//!
+//! A `realloc` takes two steps, since the lane must not be held while the allocator beneath runs.
+//! Between them the block is already counted at its new size, and the lane has its record.
 
 use std::alloc::Layout;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 
 use crate::allocator::admission::policy;
-use crate::allocator::map::slots::{self, Place};
+use crate::allocator::map::slots::{self, RecordSlot};
 use crate::allocator::map::{AccountId, Format, Narrow, Record, SMALL_BELOW, Slot, Window};
-use crate::allocator::thread::{Hold, Thread};
+use crate::allocator::thread::{Hold, ThreadState};
 
 /// The window follows one in this many blocks that miss it. Moving it is an atomic update.
 const MISSES_PER_MOVE: u64 = 64;
@@ -25,14 +28,22 @@ pub enum Front {
 
 /// Holds the lane, if it is open and `address` has a slot in its window. Null has none.
 #[inline(always)]
-fn hold_narrow(thread: &Thread, address: usize) -> Option<(Hold<'static>, &'static AtomicU16)> {
+fn hold_narrow(
+    thread: &ThreadState,
+    address: usize,
+) -> Option<(Hold<'static>, &'static AtomicU16)> {
     let (hold, index) = thread.lane().hold_if(|key| Window::index(key, address))?;
     Some((hold, thread.window.get().slot(index)?))
 }
 
 /// The layout [fits](Narrow::fits).
 #[inline(always)]
-pub fn add_narrow(thread: &Thread, address: usize, layout: Layout, front: Front) -> Option<()> {
+pub fn add_narrow(
+    thread: &ThreadState,
+    address: usize,
+    layout: Layout,
+    front: Front,
+) -> Option<()> {
     let (hold, slot) = hold_narrow(thread, address)?;
     if front == Front::C && (slot.get() != 0 || slots::may_be_outside_narrow(address)) {
         return None;
@@ -44,34 +55,31 @@ pub fn add_narrow(thread: &Thread, address: usize, layout: Layout, front: Front)
     Some(())
 }
 
-/// Whether a new block may cover a stale record, and so must not be [added](add).
+/// Whether a new block of C's may cover a stale record, and so must not be [added](add).
 #[inline(always)]
-pub fn may_cover_stale(address: usize, layout: Layout, front: Front) -> bool {
-    let span = || Record::new(address, layout, AccountId::ROOT).span();
-    match front {
-        _ if policy::expects_stale() => slots::any_starts_in(&span()),
-        Front::Rust => false,
-        Front::C if layout.size() < SMALL_BELOW => slots::find(address).is_some(),
-        Front::C => slots::any_starts_in(&span()),
+pub fn may_cover_stale(address: usize, layout: Layout) -> bool {
+    match layout.size() < SMALL_BELOW && !policy::expects_stale() {
+        true => slots::find(address).is_some(),
+        false => slots::any_starts_in(&Record::new(address, layout, AccountId::ROOT).span()),
     }
 }
 
 #[inline(always)]
-pub fn add(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+pub fn add(thread: &ThreadState, address: usize, layout: Layout) -> Option<()> {
     add_own(thread, hold_for(thread, layout.size())?, address, layout)
 }
 
 /// [`add`] for a block that needs nothing but its record: no fill, and no search for stale ones.
 #[inline(always)]
-pub fn add_plain(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+pub fn add_plain(thread: &ThreadState, address: usize, layout: Layout) -> Option<()> {
     (layout.size() <= thread.largest_plain.get()).then_some(())?;
     add_own(thread, thread.lane().hold()?, address, layout)
 }
 
 #[inline(always)]
-fn add_own(thread: &Thread, hold: Hold, address: usize, layout: Layout) -> Option<()> {
+fn add_own(thread: &ThreadState, hold: Hold, address: usize, layout: Layout) -> Option<()> {
     let record = Record::new(address, layout, hold.account());
-    let place = Place::of(record)?;
+    let place = RecordSlot::of(record)?;
     if !place.is_vacant() {
         return None;
     }
@@ -88,13 +96,13 @@ fn add_own(thread: &Thread, hold: Hold, address: usize, layout: Layout) -> Optio
 
 /// Comes before a large block is obtained, which must not happen unless it would be admitted.
 #[inline(always)]
-pub fn has_large_credit(thread: &Thread, block_bytes: usize) -> bool {
+pub fn has_large_credit(thread: &ThreadState, block_bytes: usize) -> bool {
     thread.lane().has_room_for_large() && thread.large_credit.get().covers(block_bytes)
 }
 
 /// The thread [had large credit](has_large_credit) for the block, and has not locked since.
 #[inline(always)]
-pub fn add_large(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+pub fn add_large(thread: &ThreadState, address: usize, layout: Layout) -> Option<()> {
     let hold = thread.lane().hold()?;
     if address == 0 || slots::has_medium_at(address) {
         return None;
@@ -103,13 +111,13 @@ pub fn add_large(thread: &Thread, address: usize, layout: Layout) -> Option<()> 
 }
 
 #[inline(always)]
-pub fn remove_large(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+pub fn remove_large(thread: &ThreadState, address: usize, layout: Layout) -> Option<()> {
     let hold = thread.lane().hold()?;
     hold.remove_large(&Record::new(address, layout, hold.account()))
 }
 
 #[inline(always)]
-fn hold_for(thread: &Thread, block_bytes: usize) -> Option<Hold<'static>> {
+fn hold_for(thread: &ThreadState, block_bytes: usize) -> Option<Hold<'static>> {
     if block_bytes > thread.largest_fast.get() {
         return None;
     }
@@ -117,7 +125,7 @@ fn hold_for(thread: &Thread, block_bytes: usize) -> Option<Hold<'static>> {
 }
 
 #[inline(always)]
-fn move_window(thread: &Thread, hold: &Hold, address: usize) {
+fn move_window(thread: &ThreadState, hold: &Hold, address: usize) {
     if let Some((window, key)) = slots::window_around(address) {
         thread.window.set(window);
         thread.window_key.set(key);
@@ -127,7 +135,7 @@ fn move_window(thread: &Thread, hold: &Hold, address: usize) {
 
 /// Removes the record of a small block that has exactly this layout.
 #[inline(always)]
-pub fn remove_narrow(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+pub fn remove_narrow(thread: &ThreadState, address: usize, layout: Layout) -> Option<()> {
     let word = thread.narrow_tag.get().word(layout);
     let (hold, slot) = hold_narrow(thread, address)?;
     if slot.load(Relaxed) != word {
@@ -139,21 +147,21 @@ pub fn remove_narrow(thread: &Thread, address: usize, layout: Layout) -> Option<
 }
 
 #[inline(always)]
-pub fn remove(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+pub fn remove(thread: &ThreadState, address: usize, layout: Layout) -> Option<()> {
     let hold = thread.lane().hold()?;
     remove_own(&hold, Record::new(address, layout, hold.account()))
 }
 
 /// [`remove`] for a block that needs no fill.
 #[inline(always)]
-pub fn remove_plain(thread: &Thread, address: usize, layout: Layout) -> Option<()> {
+pub fn remove_plain(thread: &ThreadState, address: usize, layout: Layout) -> Option<()> {
     (layout.size() <= thread.largest_plain.get()).then_some(())?;
     remove(thread, address, layout)
 }
 
 #[inline(always)]
 fn remove_own(hold: &Hold, record: Record) -> Option<()> {
-    let place = Place::of(record)?;
+    let place = RecordSlot::of(record)?;
     if !place.is_filled() {
         return None;
     }
@@ -164,7 +172,7 @@ fn remove_own(hold: &Hold, record: Record) -> Option<()> {
 
 /// [`remove_narrow`] for C, which frees by address alone.
 #[inline(always)]
-pub fn take_narrow(thread: &Thread, address: usize) -> Option<()> {
+pub fn take_narrow(thread: &ThreadState, address: usize) -> Option<()> {
     let (hold, slot) = hold_narrow(thread, address)?;
     let record = Narrow::unpack(address, slot.get())?.record;
     if record.account != hold.account() {
@@ -175,7 +183,7 @@ pub fn take_narrow(thread: &Thread, address: usize) -> Option<()> {
     Some(())
 }
 
-pub fn take(thread: &Thread, address: usize) -> Option<Record> {
+pub fn take(thread: &ThreadState, address: usize) -> Option<Record> {
     let hold = thread.lane().hold()?;
     let mut record = slots::find(address)?.record;
     // The slot does not match this if it holds a stub, or another account's block.
@@ -186,14 +194,14 @@ pub fn take(thread: &Thread, address: usize) -> Option<Record> {
 /// Counts a block at its new size, and takes its record out. Gives that record, for [`end_resize`].
 #[inline(always)]
 pub fn begin_resize(
-    thread: &Thread,
+    thread: &ThreadState,
     address: usize,
     layout: Layout,
     new_size: usize,
 ) -> Option<Record> {
     let hold = hold_for(thread, new_size)?;
     let old = Record::new(address, layout, hold.account());
-    let place = Place::of(old)?;
+    let place = RecordSlot::of(old)?;
     if !place.is_filled() {
         return None;
     }
@@ -218,9 +226,9 @@ pub fn begin_resize(
 
 /// Stores the record of the resized block.
 #[inline(always)]
-pub fn end_resize(thread: &Thread, record: Record) -> Option<()> {
+pub fn end_resize(thread: &ThreadState, record: Record) -> Option<()> {
     let _hold = thread.lane().hold()?;
-    let place = Place::of(record)?;
+    let place = RecordSlot::of(record)?;
     if policy::expects_stale() || !place.is_vacant() {
         return None;
     }

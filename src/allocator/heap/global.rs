@@ -18,11 +18,11 @@ use std::{ptr, thread};
 use super::contents::{self, Contents, fill};
 use super::fast::{self, Front};
 use super::misuse;
-use super::slow::{self, Source};
+use super::slow::{self, Requester};
 use crate::allocator::admission::{self, Refusal, policy};
 use crate::allocator::ledger::{self, AccountId, context};
 use crate::allocator::map::{LARGEST_MEDIUM, Narrow, Record, SMALL_BELOW};
-use crate::allocator::thread::Thread;
+use crate::allocator::thread::ThreadState;
 
 /// The accounting allocator. It passes each request on to `A`, [`System`] unless you name another.
 ///
@@ -178,29 +178,29 @@ fn is_panicking() -> bool {
 
 #[cfg_attr(not(debug_assertions), inline(always))]
 fn add_narrow(block: *mut u8, layout: Layout) -> bool {
-    fast::add_narrow(Thread::get(), block.addr(), layout, Front::Rust).is_some()
+    fast::add_narrow(ThreadState::get(), block.addr(), layout, Front::Rust).is_some()
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]
 fn remove_narrow(block: *mut u8, layout: Layout) -> bool {
-    fast::remove_narrow(Thread::get(), block.addr(), layout).is_some()
+    fast::remove_narrow(ThreadState::get(), block.addr(), layout).is_some()
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]
 fn add_plain(block: *mut u8, layout: Layout) -> bool {
-    fast::add_plain(Thread::get(), block.addr(), layout).is_some()
+    fast::add_plain(ThreadState::get(), block.addr(), layout).is_some()
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]
 fn remove_plain(block: *mut u8, layout: Layout) -> bool {
-    fast::remove_plain(Thread::get(), block.addr(), layout).is_some()
+    fast::remove_plain(ThreadState::get(), block.addr(), layout).is_some()
 }
 
 /// # Safety
 /// As for [`GlobalAlloc::alloc`].
 #[inline(never)]
 unsafe fn allocate_any(layout: Layout, contents: Contents, inner: &dyn GlobalAlloc) -> *mut u8 {
-    let (thread, size) = (Thread::get(), layout.size());
+    let (thread, size) = (ThreadState::get(), layout.size());
     // SAFETY: the caller's promise is passed on, and `block` is fresh from `inner`.
     unsafe {
         if is_panicking() || (size > LARGEST_MEDIUM && !fast::has_large_credit(thread, size)) {
@@ -223,7 +223,7 @@ unsafe fn add(
     contents: Contents,
     inner: &dyn GlobalAlloc,
 ) -> *mut u8 {
-    let thread = Thread::get();
+    let thread = ThreadState::get();
     // SAFETY: as the caller promises, and a null block is not added.
     unsafe {
         if policy::expects_stale() || fast::add(thread, block.addr(), layout).is_none() {
@@ -268,16 +268,16 @@ unsafe fn slowly(
     contents: Contents,
     obtained: Option<*mut u8>,
 ) -> *mut u8 {
-    Thread::get().is_probing.set(false);
+    ThreadState::get().is_probing.set(false);
     // SAFETY: the caller's promise is passed on.
-    or_null(unsafe { slow::allocate(source(inner), layout, contents, obtained) })
+    or_null(unsafe { slow::allocate(requester(inner), layout, contents, obtained) })
 }
 
 /// # Safety
 /// As for [`GlobalAlloc::dealloc`], though a wrong `block` or `layout` is caught.
 #[inline(never)]
 unsafe fn free(block: *mut u8, layout: Layout, inner: &dyn GlobalAlloc) {
-    let thread = Thread::get();
+    let thread = ThreadState::get();
     let is_removed = match layout.size() {
         ..=LARGEST_MEDIUM => fast::remove(thread, block.addr(), layout).is_some(),
         _ => fast::remove_large(thread, block.addr(), layout).is_some(),
@@ -327,7 +327,7 @@ unsafe fn resize(
     layout: Layout,
     new_size: usize,
 ) -> *mut u8 {
-    let thread = Thread::get();
+    let thread = ThreadState::get();
     let Some(old) = fast::begin_resize(thread, block.addr(), layout, new_size) else {
         // SAFETY: the caller's promise is passed on.
         return unsafe { resize_slowly(inner, block, layout, new_size) };
@@ -363,13 +363,13 @@ unsafe fn resize_slowly(
         slow::adopt(block.addr(), layout);
     }
     // SAFETY: the caller's promise is passed on.
-    let resized = unsafe { slow::resize(source(inner), block, Some(layout), new_size) };
+    let resized = unsafe { slow::resize(requester(inner), block, Some(layout), new_size) };
     resized.map_or(ptr::null_mut(), or_null)
 }
 
 /// Whether the global allocator is a [`HostAlloc`], or passes its requests to one.
 pub fn is_global() -> bool {
-    let thread = Thread::get();
+    let thread = ThreadState::get();
     // The probe's byte is taken off beforehand, so that it cannot make a new peak.
     ledger::lock().count(AccountId::ROOT, -1, 0);
     thread.is_probing.set(true);
@@ -380,8 +380,8 @@ pub fn is_global() -> bool {
     !thread.is_probing.replace(false)
 }
 
-fn source(inner: &dyn GlobalAlloc) -> Source<'_> {
-    Source {
+fn requester(inner: &dyn GlobalAlloc) -> Requester<'_> {
+    Requester {
         front: Front::Rust,
         inner,
         threshold: policy::get().threshold,

@@ -4,16 +4,16 @@ use std::alloc::Layout;
 use std::fmt;
 
 use crate::allocator::admission::policy;
-use crate::allocator::ledger::{self, AccountId, Books, Record, context};
-use crate::allocator::thread::Thread;
+use crate::allocator::ledger::{self, AccountId, Ledger, Record, context};
+use crate::allocator::thread::ThreadState;
 use crate::os;
 use crate::settings::{self, OnMisuse};
 
 /// Counts a misuse against the current scope or, outside one, against the block's `account`.
-pub fn count(books: &mut Books, account: AccountId) {
+pub fn count(ledger: &mut Ledger, account: AccountId) {
     let blamed = Some(context::current()).filter(|&current| current != AccountId::ROOT);
     if !policy::started().is_some_and(|policy| policy.std_is_shared) {
-        (books.accounts).update(blamed.unwrap_or(account), |account| {
+        (ledger.accounts).update(blamed.unwrap_or(account), |account| {
             account.history.misuses += 1
         });
     }
@@ -41,7 +41,7 @@ pub fn report_unknown(operation: &str, address: usize, claimed: Option<Layout>) 
 
 fn say(what: fmt::Arguments<'_>) {
     let aborts = settings::get().on_misuse == OnMisuse::Abort;
-    if aborts || Thread::get().misuse_lines.allows("misuses") {
+    if aborts || ThreadState::get().misuse_lines.allows("misuses") {
         os::say(format_args!("misuse: {what}"));
     }
     if aborts {

@@ -6,25 +6,25 @@ use std::alloc::{GlobalAlloc, Layout};
 use super::contents::{Contents, fill};
 use super::fast::Front;
 use super::misuse;
-use crate::allocator::admission::{self, Checks, Grant, Refusal, Request, policy};
+use crate::allocator::admission::{self, Checks, Grant, MemoryRequest, Refusal, policy};
 use crate::allocator::ledger::{self, AccountId, Locked, Record, context, signed};
 use crate::allocator::map::LARGEST_MEDIUM;
-use crate::allocator::thread::Thread;
+use crate::allocator::thread::ThreadState;
 use crate::os::pages;
 use crate::settings;
 
 /// Where a request comes from.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct Requester<'a> {
     pub front: Front,
     pub inner: &'a dyn GlobalAlloc,
     /// Only larger blocks are checked against the process's bounds.
     pub threshold: usize,
 }
 
-impl Source<'_> {
-    fn request(self, block_bytes: usize) -> Request {
-        Request::new(block_bytes, Checks::for_block(block_bytes, self.threshold))
+impl Requester<'_> {
+    fn request(self, block_bytes: usize) -> MemoryRequest {
+        MemoryRequest::new(block_bytes, Checks::for_block(block_bytes, self.threshold))
     }
 }
 
@@ -34,19 +34,21 @@ impl Source<'_> {
 /// The inner allocator takes `layout`. If `obtained` is given, it has just returned that for it.
 #[inline(always)] // Its callers are out of line, and a stack is captured by the frame.
 pub unsafe fn allocate(
-    source: Source,
+    requester: Requester,
     layout: Layout,
     contents: Contents,
     mut obtained: Option<*mut u8>,
 ) -> Result<*mut u8, Refusal> {
     let size = layout.size();
     // SAFETY: the caller's promise is passed on.
-    let result = unsafe { obtain_and_enter(source, layout, contents, &mut obtained) };
+    let result = unsafe { obtain_and_record(requester, layout, contents, &mut obtained) };
     match (&result, obtained) {
         // SAFETY: the block is this long, and no one else has it yet.
         (Ok(block), _) => unsafe { contents.fill(*block, size) },
         // SAFETY: it came from `inner` with this layout, and no one else has seen it.
-        (Err(_), Some(block)) if !block.is_null() => unsafe { source.inner.dealloc(block, layout) },
+        (Err(_), Some(block)) if !block.is_null() => unsafe {
+            requester.inner.dealloc(block, layout)
+        },
         (Err(_), _) => {}
     }
     result
@@ -57,47 +59,47 @@ pub unsafe fn allocate(
 /// # Safety
 /// As for [`allocate`].
 #[inline(always)]
-unsafe fn obtain_and_enter(
-    source: Source,
+unsafe fn obtain_and_record(
+    requester: Requester,
     layout: Layout,
     contents: Contents,
     obtained: &mut Option<*mut u8>,
 ) -> Result<*mut u8, Refusal> {
     let size = layout.size();
-    let request = source.request(size);
+    let request = requester.request(size);
     let mut grant = Grant::admit(ledger::lock(), request, None)?;
     let block = *obtained.get_or_insert_with(|| {
         grant.unlock();
         // SAFETY: as the caller promises.
-        unsafe { contents.obtain(source.inner, layout) }
+        unsafe { contents.obtain(requester.inner, layout) }
     });
     if block.is_null() {
         return Err(Refusal::allocator_failure(size));
     }
-    grant.guard(|| pages::untouched_bytes(block.addr(), size))?;
-    if !grant.books().map.reserve() {
+    grant.check_exhaustion(|| pages::untouched_bytes(block.addr(), size))?;
+    if !grant.ledger().map.reserve() {
         return Err(Refusal::map_full(size));
     }
     let record = Record::new(block.addr(), layout, grant.account());
-    strike_stale(grant.books(), &record, source.front);
-    grant.enter(record, None);
+    uncount_stale(grant.ledger(), &record, requester.front);
+    grant.record_block(record, None);
     Ok(block)
 }
 
 /// Uncounts the block at `address`, and gives its record. `claimed` is what the caller takes it for.
 #[inline(never)]
 pub fn take(address: usize, claimed: Option<Layout>) -> Option<Record> {
-    let mut books = ledger::lock();
-    let record = take_live(&mut books, address, claimed);
+    let mut ledger = ledger::lock();
+    let record = take_live(&mut ledger, address, claimed);
     if let Some(record) = record {
         if claimed.is_some_and(|layout| !record.has_layout(layout)) {
-            misuse::count(&mut books, record.account);
+            misuse::count(&mut ledger, record.account);
         }
-        books.strike(record);
+        ledger.uncount(record);
     }
     match (record, claimed) {
-        (Some(record), Some(_)) => admission::lend_after_free(&mut books, record.size),
-        _ => admission::lend(&mut books, record.map(|record| record.size)),
+        (Some(record), Some(_)) => admission::lend_after_free(&mut ledger, record.size),
+        _ => admission::lend(&mut ledger, record.map(|record| record.size)),
     }
     record
 }
@@ -110,48 +112,48 @@ pub fn take(address: usize, claimed: Option<Layout>) -> Option<Record> {
 /// success it is not used again.
 #[inline(never)]
 pub unsafe fn resize(
-    source: Source,
+    requester: Requester,
     block: *mut u8,
     claimed: Option<Layout>,
     new_size: usize,
 ) -> Option<Result<*mut u8, Refusal>> {
-    let request = source.request(new_size);
-    let mut books = ledger::lock();
-    let old = take_live(&mut books, block.addr(), claimed);
+    let request = requester.request(new_size);
+    let mut ledger = ledger::lock();
+    let old = take_live(&mut ledger, block.addr(), claimed);
     let Some(mut old) = old else {
-        drop(books);
+        drop(ledger);
         misuse::report_unknown("realloc", block.addr(), claimed);
         return None;
     };
     if request.is_for_backtrace {
-        old = take_from_scope(&mut books, old);
+        old = take_from_scope(&mut ledger, old);
     }
     let growth = new_size.saturating_sub(old.size);
-    if !books.begin_resize(old) {
-        books.map.insert(old);
+    if !ledger.begin_resize(old) {
+        ledger.map.insert(old);
         return Some(Err(Refusal::map_full(growth)));
     }
     if let Some(claimed) = claimed.filter(|&layout| !old.has_layout(layout)) {
-        misuse::count(&mut books, old.account);
-        drop(books);
+        misuse::count(&mut ledger, old.account);
+        drop(ledger);
         misuse::report_layout("realloc", &old, claimed);
-        books = ledger::lock();
+        ledger = ledger::lock();
     }
 
     let attempt = || {
-        let mut grant = Grant::admit(books, request, Some(&old))?;
+        let mut grant = Grant::admit(ledger, request, Some(&old))?;
         let layout = Layout::from_size_align(new_size, old.align);
         let layout = layout.map_err(|_| Refusal::overflow(growth))?;
-        grant.guard(|| growth)?;
+        grant.check_exhaustion(|| growth)?;
         grant.unlock();
         // SAFETY: the block is live with the recorded layout, and the new one is valid.
-        let moved = unsafe { source.inner.realloc(block, layout_of(&old), new_size) };
+        let moved = unsafe { requester.inner.realloc(block, layout_of(&old), new_size) };
         if moved.is_null() {
             return Err(Refusal::allocator_failure(growth));
         }
         let record = Record::new(moved.addr(), layout, grant.account());
-        strike_stale(grant.books(), &record, source.front);
-        grant.enter(record, Some(old));
+        uncount_stale(grant.ledger(), &record, requester.front);
+        grant.record_block(record, Some(old));
         Ok(moved)
     };
     let result = attempt();
@@ -159,9 +161,9 @@ pub unsafe fn resize(
         // SAFETY: these are the block's last `growth` bytes, which hold nothing yet.
         Ok(moved) => unsafe { fill(moved.add(new_size - growth), growth, settings::get().fill) },
         Err(_) => {
-            let mut books = ledger::lock();
-            books.end_resize(old);
-            books.map.insert(old);
+            let mut ledger = ledger::lock();
+            ledger.end_resize(old);
+            ledger.map.insert(old);
         }
     }
     Some(result)
@@ -169,12 +171,12 @@ pub unsafe fn resize(
 
 /// A backtrace's tables begin too small to be noticed, so the scope has paid for them so far.
 #[cold]
-fn take_from_scope(books: &mut Locked, record: Record) -> Record {
-    if record.account == AccountId::ROOT || record.size > LARGEST_MEDIUM || !books.map.reserve() {
+fn take_from_scope(ledger: &mut Locked, record: Record) -> Record {
+    if record.account == AccountId::ROOT || record.size > LARGEST_MEDIUM || !ledger.map.reserve() {
         return record;
     }
-    books.strike(record);
-    books.count(AccountId::ROOT, signed(record.size), 1);
+    ledger.uncount(record);
+    ledger.count(AccountId::ROOT, signed(record.size), 1);
     Record::new(record.address, layout_of(&record), AccountId::ROOT)
 }
 
@@ -182,38 +184,38 @@ fn take_from_scope(books: &mut Locked, record: Record) -> Record {
 /// the resize failed.
 #[cold]
 pub fn end_fast_resize(record: Record, counted: usize) {
-    let mut books = ledger::lock();
-    Thread::get().lane().end_resize();
-    strike_stale(&mut books, &record, Front::Rust);
-    books.count(record.account, signed(record.size) - signed(counted), 0);
-    books.map.reserve();
-    books.map.insert(record);
-    admission::lend(&mut books, Some(record.size));
+    let mut ledger = ledger::lock();
+    ThreadState::get().lane().end_resize();
+    uncount_stale(&mut ledger, &record, Front::Rust);
+    ledger.count(record.account, signed(record.size) - signed(counted), 0);
+    ledger.map.reserve();
+    ledger.map.insert(record);
+    admission::lend(&mut ledger, Some(record.size));
 }
 
 /// Counts a block that was allocated behind the ledger's back, unless it is counted as it is. Any
 /// other record at its address is stale.
 pub fn adopt(address: usize, layout: Layout) -> bool {
-    let mut books = ledger::lock();
-    if !books.map.reserve() {
+    let mut ledger = ledger::lock();
+    if !ledger.map.reserve() {
         return false;
     }
-    let record = match take_live(&mut books, address, Some(layout)) {
+    let record = match take_live(&mut ledger, address, Some(layout)) {
         Some(known) if known.has_layout(layout) => known,
         stale => {
-            stale.into_iter().for_each(|stale| books.strike(stale));
+            stale.into_iter().for_each(|stale| ledger.uncount(stale));
             let record = Record::new(address, layout, context::current());
-            books
+            ledger
                 .accounts
                 .note_soft_breaches(record.account, record.size);
-            books.count(record.account, signed(record.size), 1);
-            books
+            ledger.count(record.account, signed(record.size), 1);
+            ledger
                 .accounts
                 .update(record.account, |account| account.history.allocations += 1);
             record
         }
     };
-    books.map.insert(record);
+    ledger.map.insert(record);
     true
 }
 
@@ -223,23 +225,23 @@ pub fn layout_of(record: &Record) -> Layout {
 }
 
 /// Drops the records of blocks that must be gone, since `new` covers them.
-fn strike_stale(books: &mut Locked, new: &Record, front: Front) {
+fn uncount_stale(ledger: &mut Locked, new: &Record, front: Front) {
     if front == Front::C || policy::expects_stale() {
-        if books.strike_all_in(&new.span()) {
+        if ledger.uncount_all_in(&new.span()) {
             policy::expect_stale();
         }
-    } else if let Some(stale) = books.map.take(new.address) {
-        books.strike(stale);
+    } else if let Some(stale) = ledger.map.take(new.address) {
+        ledger.uncount(stale);
     }
 }
 
 /// The fast path may leave a stale record beside the live one at the same address.
-fn take_live(books: &mut Locked, address: usize, claimed: Option<Layout>) -> Option<Record> {
-    let mut record = books.map.take(address)?;
+fn take_live(ledger: &mut Locked, address: usize, claimed: Option<Layout>) -> Option<Record> {
+    let mut record = ledger.map.take(address)?;
     while claimed.is_some_and(|layout| !record.has_layout(layout))
-        && let Some(other) = books.map.take(address)
+        && let Some(other) = ledger.map.take(address)
     {
-        books.strike(std::mem::replace(&mut record, other));
+        ledger.uncount(std::mem::replace(&mut record, other));
     }
     Some(record)
 }

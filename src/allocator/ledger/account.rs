@@ -4,7 +4,7 @@
 use crate::allocator::channel::Counted;
 use crate::allocator::map::AccountId;
 use crate::allocator::stacks::Profile;
-use crate::allocator::thread::{LaneId, Loan};
+use crate::allocator::thread::{LaneCounts, LaneId};
 use crate::os::Text;
 
 pub type Name = Text<200>;
@@ -32,7 +32,7 @@ pub struct Account {
     pub parent: AccountId,
     pub rules: Rules,
     /// It or an ancestor has a limit, or injects failures.
-    pub is_ruled: bool,
+    pub has_rules: bool,
     pub profile: Option<Profile>,
     /// Handles, grants and children.
     pub references: usize,
@@ -48,13 +48,14 @@ pub struct Account {
     /// The credit of its borrowers' lanes.
     pub lent: i64,
     pub borrowers: u32,
-    /// The latest of them, unless `bytes` has changed since.
-    pub undisturbed: Option<LaneId>,
+    /// The latest of them, unless `bytes` has changed since. Only that lane's highest drift is
+    /// known to have come on top of the present `bytes`, so only it can raise the peak.
+    pub latest_borrower: Option<LaneId>,
     /// It lends nothing for this many more requests.
     pub cooldown: u32,
 
     pub eligible_requests: u64,
-    /// What it has to tell, less the bytes now.
+    /// Its peaks and running totals. The present bytes and blocks are filled in as it is read.
     pub history: Figures,
 }
 
@@ -112,7 +113,7 @@ impl Account {
             name,
             parent,
             rules,
-            is_ruled: rules.limit.is_some() || rules.refuse_nth.is_some(),
+            has_rules: rules.limit.is_some() || rules.refuse_nth.is_some(),
             profile: None,
             references: 1,
             bytes: 0,
@@ -122,7 +123,7 @@ impl Account {
             pinned: 0,
             lent: 0,
             borrowers: 0,
-            undisturbed: None,
+            latest_borrower: None,
             cooldown: 0,
             eligible_requests: 0,
             history: Figures {
@@ -172,10 +173,10 @@ impl Account {
         self.rules.limit.filter(|_| !is_spent)
     }
 
-    /// How much more it held when the loan's drift was at its highest, as far as that is known.
-    pub fn fall(&self, loan: &Loan) -> i64 {
-        match self.undisturbed == Some(loan.lane) {
-            true => (loan.high - loan.drift).max(0),
+    /// How much more it held when the lane's drift was at its highest, as far as that is known.
+    pub fn below_high(&self, counts: &LaneCounts) -> i64 {
+        match self.latest_borrower == Some(counts.lane) {
+            true => (counts.high - counts.drift).max(0),
             false => 0,
         }
     }
@@ -187,7 +188,7 @@ impl Account {
     }
 
     /// Notes that it has held `bytes`.
-    pub fn reach(&mut self, bytes: i64) {
+    pub fn update_peaks(&mut self, bytes: i64) {
         let history = &mut self.history;
         history.peak = history.peak.max(unsigned(bytes));
         history.peak_heap = history.peak_heap.max(unsigned(bytes - self.pinned));

@@ -9,6 +9,7 @@ use std::ops::{Index, IndexMut};
 use super::account::{Account, Name, Rules};
 use crate::allocator::map::AccountId;
 use crate::allocator::thread::Lanes;
+use crate::os::debug_assert_nounwind;
 use crate::os::pages::{PageVec, Pages};
 
 const CHUNK_LEN: usize = 64;
@@ -74,7 +75,7 @@ impl Accounts {
         rules.traces_sites |= self[parent].rules.traces_sites && !rules.excused;
 
         let mut account = Account::new(name, parent, rules);
-        account.is_ruled |= self[parent].is_ruled;
+        account.has_rules |= self[parent].has_rules;
 
         let later = self.chunks[self.first_with_vacancy..].iter();
         self.first_with_vacancy += later
@@ -100,6 +101,7 @@ impl Accounts {
     }
 
     pub fn release(&mut self, id: AccountId) {
+        debug_assert_nounwind!(self[id].references > 0);
         self[id].references -= 1;
         self.close_if_unused(id);
     }
@@ -109,7 +111,9 @@ impl Accounts {
         while let Some((index, place)) = position(id)
             && self[id].is_unused()
         {
+            debug_assert_nounwind!(self[id].lent == 0 && self[id].off_heap == 0);
             id = self[id].parent;
+            debug_assert_nounwind!(self[id].references > 0);
             self[id].references -= 1;
             self.first_with_vacancy = self.first_with_vacancy.min(index);
             let chunk = &mut self.chunks[index];
@@ -146,7 +150,7 @@ impl Accounts {
     }
 
     /// The accounts that a block of `id` would be a leak of.
-    pub fn answerable(&self, id: AccountId) -> impl Iterator<Item = AccountId> {
+    pub fn leak_owners(&self, id: AccountId) -> impl Iterator<Item = AccountId> {
         let lineage = self.lineage(id);
         lineage.map_while(|(id, account)| (!account.rules.excused).then_some(id))
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::lock::lock;
 use crate::allocator::map::AccountId;
-use crate::allocator::thread::{Context, Thread};
+use crate::allocator::thread::{Context, ThreadState};
 
 /// For threads that have entered none and are attached to none. It changes under the lock.
 static DEFAULT_ACCOUNT: AtomicU32 = AtomicU32::new(AccountId::ROOT.0);
@@ -16,15 +16,15 @@ pub fn default_account() -> AccountId {
 /// The caller keeps a handle to `id` until the next call.
 #[cfg(feature = "macros")]
 pub fn set_default_account(id: AccountId) {
-    let mut books = lock();
-    books.accounts.recall(AccountId::ROOT);
+    let mut ledger = lock();
+    ledger.accounts.recall(AccountId::ROOT);
     DEFAULT_ACCOUNT.store(id.0, Relaxed);
 }
 
 /// The account that this thread is in.
 #[inline]
 pub fn current() -> AccountId {
-    let thread = Thread::get();
+    let thread = ThreadState::get();
     let own = thread.context.get().entered.or(thread.attached.get());
     own.unwrap_or_else(default_account)
 }
@@ -33,7 +33,7 @@ pub fn current() -> AccountId {
 /// next call.
 pub fn attach(id: Option<AccountId>) {
     return_credit();
-    Thread::get().attached.set(id);
+    ThreadState::get().attached.set(id);
 }
 
 /// Runs `work` in `id`, whose handle the caller keeps meanwhile.
@@ -63,7 +63,7 @@ pub fn as_user<R>(work: impl FnOnce() -> R) -> R {
 
 /// Sends this thread's next request down the slow path.
 pub fn return_credit() {
-    if Thread::get().lane().is_open() {
+    if ThreadState::get().lane().is_open() {
         drop(lock());
     }
 }
@@ -83,7 +83,7 @@ fn with_context<R>(change: impl FnOnce(&mut Context, usize), work: impl FnOnce()
         work()
     }
 
-    let outer = Restore(Thread::get().context.get());
+    let outer = Restore(ThreadState::get().context.get());
     let mut inner = outer.0;
     change(&mut inner, (&raw const outer).addr());
     switch_to(inner);
@@ -91,7 +91,7 @@ fn with_context<R>(change: impl FnOnce(&mut Context, usize), work: impl FnOnce()
 }
 
 fn switch_to(context: Context) {
-    if Thread::get().context.replace(context).entered != context.entered {
+    if ThreadState::get().context.replace(context).entered != context.entered {
         return_credit();
     }
 }

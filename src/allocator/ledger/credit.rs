@@ -2,11 +2,17 @@
 //!
 //! An account lends only a share of what is left under its limit, so its borrowers together cannot
 //! pass it. Credit is recalled before anything is refused, which keeps every limit exact.
+//!
+//! For example, a scope with 100 KiB left lends one thread 50 KiB, and a second 12.5 KiB. Neither
+//! takes the lock until it has used that up. If a third asks for 60 KiB, the 37.5 KiB that are not
+//! lent are too few, so both lanes are closed and settled, and the request is held against what
+//! is really in use.
 
 use super::account::{Figures, signed, unsigned};
 use super::accounts::Accounts;
 use crate::allocator::map::AccountId;
-use crate::allocator::thread::{Lane, Loan};
+use crate::allocator::thread::{Lane, LaneCounts};
+use crate::os::debug_assert_nounwind;
 
 /// A recall interrupts every running thread. An account that needed one serves this many requests
 /// under the lock, which together cost about as much, before it lends again.
@@ -17,8 +23,8 @@ impl Accounts {
     pub fn claim_lane(&mut self) -> Option<&'static Lane> {
         let lane = self.lanes.claim()?;
         // Its last thread may have left without settling.
-        if let Some(loan) = lane.close() {
-            self.settle(loan);
+        if let Some(counts) = lane.close() {
+            self.settle(counts);
         }
         Some(lane)
     }
@@ -49,36 +55,42 @@ impl Accounts {
         self.update(id, |account| {
             account.lent += credit;
             account.borrowers += 1;
-            account.undisturbed = Some(lane.id());
+            debug_assert_nounwind!(
+                account
+                    .limit_to_watch()
+                    .is_none_or(|limit| account.room(limit) >= 0)
+            );
+            account.latest_borrower = Some(lane.id());
         });
         lane.open(id, credit, key);
     }
 
-    /// Books what a lane did, now that it is closed.
-    pub fn settle(&mut self, loan: Loan) {
-        self.update(loan.account, |account| {
-            account.history.allocations += loan.allocations;
-            account.lent -= loan.credit;
+    /// Adds to the accounts what a lane has counted, now that it is closed.
+    pub fn settle(&mut self, counts: LaneCounts) {
+        self.update(counts.account, |account| {
+            debug_assert_nounwind!(account.borrowers > 0 && account.lent >= counts.credit);
+            account.history.allocations += counts.allocations;
+            account.lent -= counts.credit;
             account.borrowers -= 1;
         });
-        self.add(loan.account, loan.drift, loan.blocks, Some(&loan));
-        self.close_if_unused(loan.account);
+        self.add(counts.account, counts.drift, counts.blocks, Some(&counts));
+        self.close_if_unused(counts.account);
     }
 
-    fn add(&mut self, id: AccountId, bytes: i64, blocks: i64, loan: Option<&Loan>) {
+    fn add(&mut self, id: AccountId, bytes: i64, blocks: i64, counts: Option<&LaneCounts>) {
         let lanes = self.lanes;
         let mut next = Some(id);
         while let Some(id) = next {
             let account = &mut self[id];
             account.bytes += bytes;
             account.blocks += blocks;
-            let mut top = account.bytes + loan.map_or(0, |loan| account.fall(loan));
+            let mut top = account.bytes + counts.map_or(0, |counts| account.below_high(counts));
             // What other threads have freed and not settled is no part of the process's peak.
             if id == AccountId::ROOT && account.borrowers > 0 && account.would_peak(top) {
                 top += lanes.drift();
             }
-            account.reach(top);
-            account.undisturbed = None;
+            account.update_peaks(top);
+            account.latest_borrower = None;
             next = (id != AccountId::ROOT).then_some(account.parent);
         }
     }
@@ -87,7 +99,10 @@ impl Accounts {
     pub fn recall(&mut self, id: AccountId) {
         if self[id].borrowers > 0 {
             self.recall_lanes(&|accounts, lane| accounts.is_within(lane.account(), id));
+            // Settling may have closed the account, whose id then reads as the root.
+            debug_assert_nounwind!(id != AccountId::ROOT || self[id].borrowers == 0);
         }
+        debug_assert_nounwind!(self[id].borrowers > 0 || self[id].lent == 0);
     }
 
     /// Closes and settles the open lanes that are `wanted`.
@@ -95,14 +110,14 @@ impl Accounts {
         self.recalls += 1;
         let lanes = self.lanes;
         lanes.begin_recall(|lane| wanted(self, lane));
-        lanes.end_recall(|loan| self.settle(loan));
+        lanes.end_recall(|counts| self.settle(counts));
     }
 
     /// Whether `bytes` more keep `id` within `limit`. If not, gives its exact bytes in use.
     pub fn fit(&mut self, id: AccountId, bytes: usize, limit: usize) -> Result<(), usize> {
         let fits = |accounts: &Self| signed(bytes) <= accounts[id].room(limit);
         if !fits(self) {
-            self.recall_and_cool(id);
+            self.recall_with_cooldown(id);
         }
         let in_use = unsigned(self[id].bytes + self[id].pending);
         fits(self).then_some(()).ok_or(in_use)
@@ -124,21 +139,21 @@ impl Accounts {
 
     /// Adds to the bytes and blocks of `id`, without a lane.
     pub fn count(&mut self, id: AccountId, bytes: i64, blocks: i64) {
-        self.make_way(id);
+        self.recall_for_exact_peak(id);
         self.add(id, bytes, blocks, None);
     }
 
     /// Comes before a change to `id`. An exact peak needs each change in its true order, so the
     /// credit of another thread in such an account is recalled.
-    pub fn make_way(&mut self, id: AccountId) {
+    pub fn recall_for_exact_peak(&mut self, id: AccountId) {
         let lineage = self.lineage(id);
         let shared = lineage.filter(|(_, account)| account.rules.exact && account.borrowers > 0);
         if let Some((outermost, _)) = shared.last() {
-            self.recall_and_cool(outermost);
+            self.recall_with_cooldown(outermost);
         }
     }
 
-    fn recall_and_cool(&mut self, id: AccountId) {
+    fn recall_with_cooldown(&mut self, id: AccountId) {
         if self[id].borrowers > 0 {
             self[id].cooldown = COOLDOWN;
             self.recall(id);
@@ -161,18 +176,18 @@ impl Accounts {
     pub fn figures(&mut self, id: AccountId) -> Figures {
         let account = &self[id];
         let (mut bytes, mut blocks) = (account.bytes, account.blocks);
-        let (mut allocations, mut fall) = (account.history.allocations, 0);
-        let loans = self.lanes.iter().filter_map(Lane::loan);
-        let loans = loans.filter(|loan| self.is_within(loan.account, id));
-        for loan in loans.take(account.borrowers as usize) {
-            bytes += loan.drift;
-            blocks += loan.blocks;
-            allocations += loan.allocations;
-            fall += account.fall(&loan);
+        let (mut allocations, mut below_high) = (account.history.allocations, 0);
+        let borrowed = self.lanes.iter().filter_map(Lane::counts);
+        let borrowed = borrowed.filter(|counts| self.is_within(counts.account, id));
+        for counts in borrowed.take(account.borrowers as usize) {
+            bytes += counts.drift;
+            blocks += counts.blocks;
+            allocations += counts.allocations;
+            below_high += account.below_high(&counts);
         }
 
         let account = &mut self[id];
-        account.reach(bytes + fall);
+        account.update_peaks(bytes + below_high);
         Figures {
             bytes: unsigned(bytes),
             blocks: unsigned(blocks),

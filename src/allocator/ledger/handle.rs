@@ -13,19 +13,19 @@ impl Handle {
     /// A new child of `parent`, or of the current account, unless there is no memory for one.
     pub fn new(name: &str, parent: Option<AccountId>, rules: Rules) -> Option<Self> {
         let name = Name::concat(&[name.as_bytes()]);
-        let mut books = lock();
+        let mut ledger = lock();
         let parent = parent.unwrap_or_else(context::current);
-        books.accounts.open(name, parent, rules).map(Self)
+        ledger.accounts.open(name, parent, rules).map(Self)
     }
 
     /// The account that this thread is in, which is exact from now on. `None` for the root.
     pub fn current() -> Option<Self> {
-        let mut books = lock();
+        let mut ledger = lock();
         let id = Some(context::current()).filter(|&id| id != AccountId::ROOT)?;
-        if !std::mem::replace(&mut books.accounts[id].rules.exact, true) {
-            books.accounts.recall(id);
+        if !std::mem::replace(&mut ledger.accounts[id].rules.exact, true) {
+            ledger.accounts.recall(id);
         }
-        books.accounts.retain(id);
+        ledger.accounts.retain(id);
         Some(Self(id))
     }
 

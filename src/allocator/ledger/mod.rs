@@ -1,22 +1,22 @@
 //! What is live, how much it is, and whose it is. Nothing here allocates from the heap.
 //!
-//! One [`lock`] guards the [`Books`]: the map, and an account for each scope. Threads seldom take
+//! One [`lock`] guards the [`Ledger`]: the map, and an account for each scope. Threads seldom take
 //! it, because they work on credit that an account has lent to their lanes.
 
 mod account;
 mod accounts;
-mod books;
 pub mod context;
 mod credit;
 mod handle;
 mod lock;
+mod state;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use account::{Account, Figures, MOST_BYTES, Name, Rules, signed, unsigned};
-pub use books::Books;
 pub use handle::Handle;
 pub use lock::{Locked, bytes_in_use, lock, prepare};
+pub use state::Ledger;
 
 pub use crate::allocator::map::{AccountId, Record};
 use crate::allocator::stacks::{Profile, Stack};
@@ -47,11 +47,11 @@ pub fn recalls() -> u64 {
 /// The blocks that would be leaks of `account`. None, if std frees blocks unseen.
 pub fn leaked_records(account: AccountId) -> PageVec<Record> {
     let is_knowable = !std_library::is_shared();
-    let mut books = lock();
-    if !is_knowable || books.accounts.exact_figures(account).blocks == 0 {
+    let mut ledger = lock();
+    if !is_knowable || ledger.accounts.exact_figures(account).blocks == 0 {
         return PageVec::new_in(Pages);
     }
-    books.records(|accounts, record| accounts.answerable(record.account).any(|id| id == account))
+    ledger.records(|accounts, record| accounts.leak_owners(record.account).any(|id| id == account))
 }
 
 /// Where a block was allocated, if it was traced and is still live.
@@ -61,9 +61,9 @@ pub fn traced_stack(record: &Record) -> Option<Stack> {
 
 /// Samples the blocks of `account`, which is new or the root.
 pub fn start_profile(account: AccountId, profile: Profile) {
-    let mut books = lock();
-    books.accounts.recall(account);
-    books.accounts[account].profile.get_or_insert(profile);
+    let mut ledger = lock();
+    ledger.accounts.recall(account);
+    ledger.accounts[account].profile.get_or_insert(profile);
 }
 
 /// The same, unless sampling is off, or the whole process is sampled for its parent.
@@ -79,9 +79,9 @@ pub fn start_sampling(account: AccountId) {
 /// What held the peak of `account`, or of its nearest ancestor that has a profile.
 #[cfg(feature = "macros")]
 pub fn picture(account: AccountId) -> Option<crate::allocator::stacks::Picture> {
-    let mut books = lock();
-    books.observe(account);
-    books.profile(account)?.0.picture()
+    let mut ledger = lock();
+    ledger.observe(account);
+    ledger.profile(account)?.0.picture()
 }
 
 /// Pinned memory that is kept for reuse. It is resident, but not in use.

@@ -85,13 +85,13 @@ impl Field {
 
 /// What a slot holds.
 #[derive(Clone, Copy)]
-pub struct Entry {
+pub struct SlotEntry {
     pub record: Record,
     /// Only its address counts: the record is in the table.
     pub is_stub: bool,
 }
 
-impl Entry {
+impl SlotEntry {
     #[inline(always)]
     pub fn whole(record: Record) -> Self {
         Self {
@@ -124,7 +124,7 @@ pub trait Format: 'static {
     const SIZE: Field;
 
     #[inline(always)]
-    fn pack(&Entry { record, is_stub }: &Entry) -> Option<u64> {
+    fn pack(&SlotEntry { record, is_stub }: &SlotEntry) -> Option<u64> {
         let offset = (record.address / ADDRESS_STEP) as u64 & Self::OFFSET.largest();
         Some(
             Self::ACCOUNT.pack(record.account.0.into())?
@@ -137,8 +137,8 @@ pub trait Format: 'static {
 
     /// `slot_start` is the first address that picks the word's slot.
     #[inline(always)]
-    fn unpack(slot_start: usize, word: u64) -> Option<Entry> {
-        (word != 0).then(|| Entry {
+    fn unpack(slot_start: usize, word: u64) -> Option<SlotEntry> {
+        (word != 0).then(|| SlotEntry {
             record: Record {
                 address: slot_start + Self::OFFSET.unpack(word) as usize * ADDRESS_STEP,
                 size: Self::SIZE.unpack(word) as usize,

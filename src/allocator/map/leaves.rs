@@ -5,8 +5,9 @@
 
 #![allow(unsafe_code)]
 
-use super::format::{Entry, Format, Slot};
+use super::format::{Format, Slot, SlotEntry};
 use super::plane::{LEAF_BYTES, Plane};
+use crate::os::debug_assert_nounwind;
 use crate::os::pages::{self, PageVec, Pages};
 
 const LEAVES_PER_MAPPING: usize = 256;
@@ -44,7 +45,7 @@ impl<F: Format> Leaves<F> {
         vacant.map(|slot| slot.set(word)).is_some()
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = SlotEntry> {
         let starts = self.starts.iter().enumerate();
         starts.flat_map(|(index, start)| Plane::<F>::entries(!start, self.leaf(index)))
     }
@@ -93,6 +94,7 @@ impl<F: Format> Leaves<F> {
         let leaf = self.leaf(self.starts.len());
         // A page that is read before it is written faults twice.
         leaf[0].set(0);
+        debug_assert_nounwind!(self.plane.leaf(address).is_none());
         self.plane.link(address, Some(leaf))?;
         self.starts.push(!Plane::<F>::leaf_start(address));
         Some(())

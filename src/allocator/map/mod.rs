@@ -1,5 +1,9 @@
 //! The map of live blocks: three planes of packed records, and a table for the rest.
 //!
+//! A *plane* is like a page table: an address picks a *slot*, which holds its block's size, alignment
+//! and account in one word. A record that does not fit in a word goes in a hash table, and leaves a
+//! *stub* in its slot, so that the fast path sees that the address is taken.
+//!
 //! The fast path reads and writes [`slots`] that are there already. [`Map`] does everything else,
 //! under the ledger's lock.
 //!
@@ -17,22 +21,23 @@ mod trim;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use format::{Entry, Medium, Wide};
+use crate::os::debug_assert_nounwind;
 pub use format::{Format, LARGEST_MEDIUM, Narrow, NarrowTag, SMALL_BELOW, Slot};
+use format::{Medium, SlotEntry, Wide};
 use leaves::Leaves;
 pub use plane::Window;
 pub use record::{AccountId, Record};
 use slots::{MEDIUM, NARROW, WIDE, WITHOUT_STUB, Word};
-use table::Table;
-use trim::Schedule;
+use table::OverflowTable;
+use trim::TrimSchedule;
 
 /// A process has one.
 pub struct Map {
     narrow: Leaves<Narrow>,
     wide: Leaves<Wide>,
     medium: Leaves<Medium>,
-    table: Table,
-    schedule: Schedule,
+    table: OverflowTable,
+    schedule: TrimSchedule,
 }
 
 impl Map {
@@ -41,8 +46,8 @@ impl Map {
             narrow: Leaves::of(&NARROW),
             wide: Leaves::of(&WIDE),
             medium: Leaves::of(&MEDIUM),
-            table: Table::new(),
-            schedule: Schedule::after_trim(0, 0),
+            table: OverflowTable::new(),
+            schedule: TrimSchedule::after_trim(0, 0),
         }
     }
 
@@ -54,19 +59,21 @@ impl Map {
 
     /// Stores a record, in the room that was [reserved](Self::reserve) if need be.
     pub fn insert(&mut self, record: Record) {
+        debug_assert_nounwind!(record.align.is_power_of_two());
+        debug_assert_nounwind!(record.address == record::untagged(record.address));
         let is_packable =
             record.size <= LARGEST_MEDIUM && record.site.is_none() && record.sample.is_none();
-        if is_packable && self.put(Entry::whole(record)) {
+        if is_packable && self.put(SlotEntry::whole(record)) {
             return;
         }
         if !self.table.has_room() {
             crate::os::die("the system has no memory left for the map of live blocks");
         }
-        let has_stub = self.put(Entry::stub(&record));
+        let has_stub = self.put(SlotEntry::stub(&record));
         self.table.insert(record, has_stub);
     }
 
-    fn put(&mut self, entry: Entry) -> bool {
+    fn put(&mut self, entry: SlotEntry) -> bool {
         let address = entry.record.address;
         match Word::of(&entry) {
             Some(Word::Narrow(word)) => self.narrow.put(address, word),
@@ -134,6 +141,6 @@ impl Map {
             self.medium.trim();
         });
         self.table.trim();
-        self.schedule = Schedule::after_trim(self.bytes(), live_blocks);
+        self.schedule = TrimSchedule::after_trim(self.bytes(), live_blocks);
     }
 }

@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU16};
 use std::{ptr, slice};
 
-use super::format::{ADDRESS_STEP, Entry, Format, MALLOC_ALIGN, Narrow, Slot};
+use super::format::{ADDRESS_STEP, Format, MALLOC_ALIGN, Narrow, Slot, SlotEntry};
 use super::record::untagged;
 use crate::os::pages;
 
@@ -56,20 +56,20 @@ impl<F: Format> Plane<F> {
     }
 
     #[inline(always)]
-    pub fn find(&self, address: usize) -> Option<Entry> {
+    pub fn find(&self, address: usize) -> Option<SlotEntry> {
         let word = self.slot(address)?.get();
         F::unpack(Self::start_of(address, F::GRANULE), word)
             .filter(|entry| entry.record.address == address)
     }
 
-    pub fn take(&self, address: usize) -> Option<Entry> {
+    pub fn take(&self, address: usize) -> Option<SlotEntry> {
         let entry = self.find(address)?;
         self.slot(address)?.set(0);
         Some(entry)
     }
 
     /// Visits the entries that start in `span`.
-    pub fn for_each_in(&self, span: &Range<usize>, mut visit: impl FnMut(Entry)) {
+    pub fn for_each_in(&self, span: &Range<usize>, mut visit: impl FnMut(SlotEntry)) {
         for side in 0..Self::SIDES {
             let mut address = span.start - span.start % F::GRANULE + side * ADDRESS_STEP;
             while address < span.end && (address as u64) < ADDRESS_END {
@@ -91,7 +91,7 @@ impl<F: Format> Plane<F> {
     }
 
     /// What `slots` hold. `start` is the first address that picks the first of them.
-    pub fn entries(start: usize, slots: &[F::Slot]) -> impl Iterator<Item = Entry> {
+    pub fn entries(start: usize, slots: &[F::Slot]) -> impl Iterator<Item = SlotEntry> {
         let words = slots.iter().map(Slot::get).enumerate();
         words.filter_map(move |(index, word)| F::unpack(start + index * F::GRANULE, word))
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, AtomicUsize, fence};
 
 use super::Record;
-use super::format::{Entry, Format, Medium, Narrow, SMALL_BELOW, Slot, Wide};
+use super::format::{Format, Medium, Narrow, SMALL_BELOW, Slot, SlotEntry, Wide};
 use super::plane::{Plane, Window};
 use super::record::untagged;
 
@@ -30,7 +30,7 @@ pub(super) enum Word {
 
 impl Word {
     #[inline(always)]
-    pub(super) fn of(entry: &Entry) -> Option<Self> {
+    pub(super) fn of(entry: &SlotEntry) -> Option<Self> {
         if entry.record.size >= SMALL_BELOW {
             return Medium::pack(entry).map(Self::Medium);
         }
@@ -47,7 +47,7 @@ pub fn window_around(address: usize) -> Option<(Window, u64)> {
 }
 
 /// The slot for a record that has no site and no sample, and its word.
-pub struct Place(AnySlot, u64);
+pub struct RecordSlot(AnySlot, u64);
 
 enum AnySlot {
     Narrow(&'static AtomicU16),
@@ -55,12 +55,12 @@ enum AnySlot {
     Medium(&'static AtomicU64),
 }
 
-impl Place {
+impl RecordSlot {
     /// `None` if the record does not pack, or the map would have to grow.
     #[inline(always)]
     pub fn of(record: Record) -> Option<Self> {
         let address = record.address;
-        Some(match Word::of(&Entry::whole(record))? {
+        Some(match Word::of(&SlotEntry::whole(record))? {
             Word::Narrow(word) => Self(AnySlot::Narrow(NARROW.slot(address)?), word),
             Word::Wide(word) => Self(AnySlot::Wide(WIDE.slot(address)?), word),
             Word::Medium(word) => Self(AnySlot::Medium(MEDIUM.slot(address)?), word),
@@ -108,7 +108,7 @@ impl Place {
 }
 
 #[inline(always)]
-pub fn find(address: usize) -> Option<Entry> {
+pub fn find(address: usize) -> Option<SlotEntry> {
     let address = untagged(address);
     NARROW
         .find(address)
@@ -134,7 +134,7 @@ pub fn any_starts_in(span: &Range<usize>) -> bool {
     found
 }
 
-pub(super) fn for_each_in(span: &Range<usize>, mut visit: impl FnMut(Entry)) {
+pub(super) fn for_each_in(span: &Range<usize>, mut visit: impl FnMut(SlotEntry)) {
     NARROW.for_each_in(span, &mut visit);
     WIDE.for_each_in(span, &mut visit);
     MEDIUM.for_each_in(span, visit);

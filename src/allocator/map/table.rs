@@ -7,12 +7,13 @@ use hashbrown::HashTable;
 
 use super::Record;
 use super::slots::WITHOUT_STUB;
+use crate::os::debug_assert_nounwind;
 use crate::os::pages::Pages;
 
 /// Room kept for records that must not be turned away: one for each thread inside `realloc`.
 const SPARE_ROWS: usize = 800;
 
-pub struct Table(HashTable<Row, Pages>);
+pub struct OverflowTable(HashTable<Row, Pages>);
 
 struct Row {
     /// With its address inverted. A plain one would make a leaked block look reachable to Valgrind
@@ -48,7 +49,7 @@ impl Row {
     }
 }
 
-impl Table {
+impl OverflowTable {
     pub const fn new() -> Self {
         Self(HashTable::new_in(Pages))
     }
@@ -64,6 +65,8 @@ impl Table {
 
     /// The table [has room](Self::has_room).
     pub fn insert(&mut self, record: Record, has_stub: bool) {
+        // Growing here could fail, and hashbrown would then panic.
+        debug_assert_nounwind!(self.has_room());
         if !has_stub {
             WITHOUT_STUB.fetch_add(1, Relaxed);
         }

@@ -6,12 +6,12 @@
 /// A map this small is left alone, and growth by less is ignored.
 const NEGLIGIBLE_BYTES: usize = 1 << 20;
 
-pub struct Schedule {
+pub struct TrimSchedule {
     bytes_after_trim: usize,
     trim_below_blocks: usize,
 }
 
-impl Schedule {
+impl TrimSchedule {
     pub const fn after_trim(map_bytes: usize, live_blocks: usize) -> Self {
         Self {
             bytes_after_trim: map_bytes,

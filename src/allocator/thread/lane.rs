@@ -9,7 +9,7 @@
 use std::alloc::Layout;
 
 use crate::allocator::map::{AccountId, Record};
-use crate::os::invariant;
+use crate::os::debug_assert_nounwind;
 use crate::os::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::os::sync::{
     AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize, heavy_fence, light_fence, wait_until,
@@ -41,10 +41,10 @@ pub struct Lane {
     key: AtomicU64,
     credit: AtomicI64,
     /// The most that `drift` may be: the credit, plus the size of the `large` block.
-    ceiling: AtomicI64,
+    most_drift: AtomicI64,
     drift: AtomicI64,
     /// The most that `drift` has been since the last `large` block was freed. It never exceeds
-    /// `ceiling`, so a drift that stays under it needs no other test.
+    /// `most_drift`, so a drift that stays under it needs no other test.
     high: AtomicI64,
     /// The most that `drift` had been until then.
     earlier_high: AtomicI64,
@@ -106,7 +106,7 @@ pub struct LaneId(usize);
 
 /// Credit that a lane has, and what it has done with it.
 #[derive(Clone, Copy)]
-pub struct Loan {
+pub struct LaneCounts {
     pub lane: LaneId,
     pub account: AccountId,
     pub credit: i64,
@@ -129,7 +129,7 @@ macro_rules! closed_lane {
             account: AtomicU32::new(0),
             key: AtomicU64::new(CLOSED),
             credit: AtomicI64::new(0),
-            ceiling: AtomicI64::new(0),
+            most_drift: AtomicI64::new(0),
             drift: AtomicI64::new(0),
             high: AtomicI64::new(0),
             earlier_high: AtomicI64::new(0),
@@ -199,8 +199,8 @@ impl Lane {
 
     /// The figures so far. They are final only once the lane is closed.
     #[inline]
-    pub fn loan(&self) -> Option<Loan> {
-        (self.key.load(Relaxed) != CLOSED).then(|| Loan {
+    pub fn counts(&self) -> Option<LaneCounts> {
+        (self.key.load(Relaxed) != CLOSED).then(|| LaneCounts {
             lane: self.id(),
             account: self.account(),
             credit: self.credit.load(Relaxed),
@@ -218,26 +218,28 @@ impl Lane {
 
     /// Opens this thread's closed lane.
     pub fn open(&self, account: AccountId, credit: i64, key: u64) {
-        invariant!(self.key.load(Relaxed) == CLOSED && is_open(key));
-        invariant!((0..=MOST_CREDIT).contains(&credit));
-        invariant!(self.large.is_empty());
+        debug_assert_nounwind!(self.key.load(Relaxed) == CLOSED && is_open(key));
+        debug_assert_nounwind!((0..=MOST_CREDIT).contains(&credit));
+        debug_assert_nounwind!(self.large.is_empty());
         self.account.store(account.0, Relaxed);
         self.credit.store(credit, Relaxed);
-        self.ceiling.store(credit, Relaxed);
+        self.most_drift.store(credit, Relaxed);
         self.key.store(key, Relaxed);
     }
 
     /// Closes a lane that is this thread's, or has been recalled.
     #[inline]
-    pub fn close(&self) -> Option<Loan> {
-        let loan = self.loan()?;
+    pub fn close(&self) -> Option<LaneCounts> {
+        let counts = self.counts()?;
+        debug_assert_nounwind!((-MOST_CREDIT..=counts.high).contains(&counts.drift));
+        debug_assert_nounwind!(counts.drift <= self.most_drift.load(Relaxed));
         self.key.store(CLOSED, Relaxed);
         self.drift.store(0, Relaxed);
         self.high.store(0, Relaxed);
         self.earlier_high.store(0, Relaxed);
         self.blocks.store(0, Relaxed);
         self.allocations.store(0, Relaxed);
-        Some(loan)
+        Some(counts)
     }
 
     /// The record of the block that its thread is resizing.
@@ -252,7 +254,7 @@ impl Lane {
 
     /// Takes the record of a closed lane's large block, which the caller must put in the map.
     pub fn take_large(&self) -> Option<Record> {
-        invariant!(!self.is_open());
+        debug_assert_nounwind!(!self.is_open());
         let record = self.large.get(self.account());
         self.large.clear();
         record
@@ -282,7 +284,7 @@ impl Hold<'_> {
     pub fn grown_by(&self, bytes: usize) -> Option<Drift> {
         let drift = self.0.drift.load(Relaxed) + bytes as i64;
         if drift > self.0.high.load(Relaxed) {
-            if drift > self.0.ceiling.load(Relaxed) {
+            if drift > self.0.most_drift.load(Relaxed) {
                 return None;
             }
             self.0.high.store(drift, Relaxed);
@@ -324,7 +326,7 @@ impl Hold<'_> {
     pub fn add_large(&self, record: &Record) -> Option<()> {
         self.0.large.is_empty().then_some(())?;
         self.0.large.set(record);
-        add(&self.0.ceiling, record.size as i64);
+        add(&self.0.most_drift, record.size as i64);
         let drift = self.0.drift.load(Relaxed) + record.size as i64;
         (self.0.high).store(drift.max(self.0.high.load(Relaxed)), Relaxed);
         self.count_allocation(Drift(drift));
@@ -339,7 +341,7 @@ impl Hold<'_> {
         self.0.earlier_high.store(self.0.highest(), Relaxed);
         self.0.high.store(drift.0, Relaxed);
         self.count_free(drift);
-        add(&self.0.ceiling, -(record.size as i64));
+        add(&self.0.most_drift, -(record.size as i64));
         self.0.large.clear();
         Some(())
     }
@@ -413,7 +415,7 @@ impl Lanes {
     }
 
     /// Ends a recall: closes each marked lane, once its thread has let go of it.
-    pub fn end_recall(&self, mut settle: impl FnMut(Loan)) {
+    pub fn end_recall(&self, mut settle: impl FnMut(LaneCounts)) {
         for lane in self
             .iter()
             .filter(|lane| lane.key.load(Relaxed) == RECALLED)

@@ -11,7 +11,7 @@ mod lane;
 use std::cell::Cell;
 use std::ptr;
 
-pub use lane::{Hold, Lane, LaneId, Lanes, Loan, MOST_CREDIT, NO_WINDOW};
+pub use lane::{Hold, Lane, LaneCounts, LaneId, Lanes, MOST_CREDIT, NO_WINDOW};
 
 use crate::allocator::map::{AccountId, NarrowTag, Window};
 use crate::allocator::stacks::Gap;
@@ -23,7 +23,7 @@ pub static LANES: Lanes = Lanes::new();
 static NO_LANE: Lane = Lane::new();
 
 /// It has no destructor, since the allocator is still called after those have run.
-pub struct Thread {
+pub struct ThreadState {
     lane: Cell<&'static Lane>,
     /// Its small blocks need only a narrow word, and no fill.
     pub uses_window: Cell<bool>,
@@ -53,8 +53,8 @@ pub struct Thread {
     pub is_fallible: Cell<bool>,
     /// Cleared by a slow request, which shows that the allocator is installed.
     pub is_probing: Cell<bool>,
-    /// The last look at its stack: how deep that was, and whether std was printing a backtrace.
-    pub last_look: Cell<(usize, bool)>,
+    /// The last search of its stack: how deep that was, and whether std was printing a backtrace.
+    pub last_stack_search: Cell<(usize, bool)>,
 
     pub is_locking: Cell<bool>,
     pub is_forking: Cell<bool>,
@@ -67,7 +67,7 @@ pub struct Thread {
     pub misuse_lines: RepeatCap,
 }
 
-/// Lets an open lane have one large block at a time. See `ledger::Books::large_borrower`.
+/// Lets an open lane have one large block at a time. See `ledger::Ledger::large_borrower`.
 #[derive(Clone, Copy)]
 pub struct LargeCredit {
     pub least_bytes: usize,
@@ -100,8 +100,8 @@ pub struct Context {
 }
 
 thread_local! {
-    static THREAD: Thread = const {
-        Thread {
+    static THREAD: ThreadState = const {
+        ThreadState {
             lane: Cell::new(&NO_LANE),
             uses_window: Cell::new(false),
             narrow_tag: Cell::new(NarrowTag::of(AccountId::ROOT)),
@@ -120,7 +120,7 @@ thread_local! {
             attached: Cell::new(None),
             is_fallible: Cell::new(false),
             is_probing: Cell::new(false),
-            last_look: Cell::new((0, false)),
+            last_stack_search: Cell::new((0, false)),
             is_locking: Cell::new(false),
             is_forking: Cell::new(false),
             has_retired: Cell::new(false),
@@ -131,7 +131,7 @@ thread_local! {
     };
 }
 
-impl Thread {
+impl ThreadState {
     /// The calling thread's. `LocalKey::with` around a whole request would not be inlined.
     #[inline(always)]
     pub fn get() -> &'static Self {

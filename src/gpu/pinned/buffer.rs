@@ -9,7 +9,7 @@ use std::{fmt, ptr, slice};
 use bytemuck::Pod;
 
 use super::parallel;
-use super::pool::{self, Contents, Lease};
+use super::pool::{self, Lease, SlotContents};
 use crate::gpu::device::driver::Span;
 use crate::gpu::device::stream::sealed::Sealed;
 use crate::gpu::device::{Backend, Error, IO_ALIGNMENT, Memory};
@@ -63,7 +63,7 @@ impl<T: Pod> PinnedBuffer<T> {
     /// [`zeroed`](Self::zeroed), pinned for `backend`.
     pub fn zeroed_in(len: usize, backend: Backend) -> Result<Self, Error> {
         let (mut buffer, contents) = Self::take(len, backend)?;
-        if contents == Contents::Stale {
+        if contents == SlotContents::Stale {
             parallel::fill(buffer.bytes_mut(), 0);
         }
         Ok(buffer)
@@ -88,7 +88,7 @@ impl<T: Pod> PinnedBuffer<T> {
     }
 
     #[inline]
-    fn take(len: usize, backend: Backend) -> Result<(Self, Contents), Error> {
+    fn take(len: usize, backend: Backend) -> Result<(Self, SlotContents), Error> {
         const {
             assert!(
                 align_of::<T>() <= IO_ALIGNMENT,
@@ -98,7 +98,7 @@ impl<T: Pod> PinnedBuffer<T> {
         let (lease, contents) = match pool::array_bytes::<T>(len)? {
             0 => {
                 backend.device(0)?;
-                (None, Contents::Zeros)
+                (None, SlotContents::Zeros)
             }
             bytes => {
                 let (lease, contents) = pool::take(backend, bytes)?;

@@ -27,7 +27,7 @@ pub(crate) const CHUNK: usize = 2 << 20;
 const MOST_THREADS: usize = 16;
 
 thread_local! {
-    static CREW: Cell<Option<Crew>> = const { Cell::new(None) };
+    static HELPERS: Cell<Option<Helpers>> = const { Cell::new(None) };
 }
 
 /// Calls `work` on every chunk, in no fixed order.
@@ -46,11 +46,11 @@ pub(crate) fn for_each<C>(
     let drain = || iter::from_fn(|| chunks.with(Iterator::next)).for_each(&work);
     // What threads and channels set up is no test's leak.
     internal(|| {
-        let kept = CREW.try_with(Cell::take).ok().flatten();
-        let mut crew = kept.filter(Crew::is_here).unwrap_or_else(Crew::new);
-        crew.run(threads.min(*CORES) - 1, &drain);
+        let kept = HELPERS.try_with(Cell::take).ok().flatten();
+        let mut own = kept.filter(Helpers::is_here).unwrap_or_else(Helpers::new);
+        own.run(threads.min(*CORES) - 1, &drain);
         // A thread that is already ending keeps none.
-        let _ = CREW.try_with(|kept| kept.set(Some(crew)));
+        let _ = HELPERS.try_with(|kept| kept.set(Some(own)));
         end_helpers_with_this_thread();
     });
 }
@@ -59,7 +59,7 @@ pub(crate) fn for_each<C>(
 /// thread-locals. Its helpers would then keep the process alive.
 fn end_helpers_with_this_thread() {
     static ON_EXIT: Lazy<Option<ExitHook>> =
-        Lazy::new(|| ExitHook::new(|| drop(CREW.try_with(Cell::take))));
+        Lazy::new(|| ExitHook::new(|| drop(HELPERS.try_with(Cell::take))));
     if cfg!(unix)
         && let Some(hook) = &*ON_EXIT
     {
@@ -71,9 +71,9 @@ pub(crate) fn fill(bytes: &mut [u8], byte: u8) {
     for_each(bytes.chunks_mut(CHUNK), |chunk| chunk.fill(byte));
 }
 
-struct Crew {
+struct Helpers {
     process: u32,
-    helpers: Vec<Helper>,
+    started: Vec<Helper>,
 }
 
 struct Helper {
@@ -104,11 +104,11 @@ impl Helper {
     }
 }
 
-impl Crew {
+impl Helpers {
     fn new() -> Self {
         Self {
             process: process::id(),
-            helpers: Vec::new(),
+            started: Vec::new(),
         }
     }
 
@@ -120,8 +120,8 @@ impl Crew {
     /// Runs `work` on this thread and on up to `helpers` others, and waits for them all.
     fn run(&mut self, helpers: usize, work: &(dyn Fn() + Sync)) {
         // If a thread cannot start, the others do its share.
-        let missing = helpers.saturating_sub(self.helpers.len());
-        self.helpers
+        let missing = helpers.saturating_sub(self.started.len());
+        self.started
             .extend(iter::from_fn(Helper::start).take(missing));
 
         let mut job = Arc::new(Job {
@@ -129,7 +129,7 @@ impl Crew {
             work: unsafe { mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(work) },
             has_panicked: AtomicBool::new(false),
         });
-        for helper in self.helpers.iter().take(helpers) {
+        for helper in self.started.iter().take(helpers) {
             let _ = helper.jobs.send(Arc::clone(&job));
         }
         job.run();
@@ -141,9 +141,9 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Helpers {
     fn drop(&mut self) {
-        let helpers = mem::take(&mut self.helpers);
+        let helpers = mem::take(&mut self.started);
         if !self.is_here() {
             return mem::forget(helpers);
         }

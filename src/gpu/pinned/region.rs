@@ -1,4 +1,4 @@
-//! One stretch of pinned memory. A copy cannot span two, so every buffer lies inside one.
+//! One range of pinned memory. A copy cannot span two, so every buffer lies inside one.
 
 #![allow(unsafe_code)]
 
@@ -17,7 +17,7 @@ pub(super) struct Region {
     device: Device,
     span: Span,
     origin: Origin,
-    receipt: Receipt,
+    pin_record: PinRecord,
 }
 
 enum Origin {
@@ -30,7 +30,7 @@ enum Origin {
 
 /// What the driver said of a region when it was new, to ask later whether that still holds.
 #[derive(Clone, Copy)]
-pub(super) struct Receipt {
+pub(super) struct PinRecord {
     backend: Backend,
     address: usize,
     status: PinStatus,
@@ -38,11 +38,11 @@ pub(super) struct Receipt {
     pub(super) is_vendors: bool,
 }
 
-impl Receipt {
+impl PinRecord {
     /// Whether a reset of the device has unpinned the region, or freed it if it is the vendor's.
     /// No driver announces a reset, so this asks.
     #[inline]
-    pub(super) fn is_void(self) -> bool {
+    pub(super) fn is_invalidated(self) -> bool {
         matches!(self.status, PinStatus::Pinned(_))
             && ![self.status, PinStatus::Unknown].contains(&self.backend.pin_status(self.address))
     }
@@ -57,7 +57,7 @@ impl Region {
             }
         })?;
         let (backend, address) = (device.backend(), span.start.addr());
-        let receipt = Receipt {
+        let pin_record = PinRecord {
             backend,
             address,
             status: backend.pin_status(address),
@@ -68,7 +68,7 @@ impl Region {
             device,
             span,
             origin,
-            receipt,
+            pin_record,
         })
     }
 
@@ -78,20 +78,20 @@ impl Region {
     }
 
     #[inline]
-    pub(super) fn receipt(&self) -> Receipt {
-        self.receipt
+    pub(super) fn pin_record(&self) -> PinRecord {
+        self.pin_record
     }
 
     /// Whether releasing it calls a vendor's driver.
     pub(super) fn needs_driver(&self) -> bool {
-        self.receipt.backend != Backend::Host
+        self.pin_record.backend != Backend::Host
     }
 
     /// Gives the memory back, and returns whether that worked. No buffer may be left in it.
     pub(super) fn release(self) -> bool {
         // A call would only bring a device that was reset back to life.
         let unpin = |call: &dyn Fn(&dyn Driver) -> Result<(), Error>| {
-            self.receipt.is_void() || self.device.release("pinned memory", call)
+            self.pin_record.is_invalidated() || self.device.release("pinned memory", call)
         };
         match self.origin {
             Origin::Registered(mapping) => {

@@ -29,17 +29,17 @@ pub(super) enum Sharing {
 
 /// How to serve one request.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Plan {
+pub(super) struct Sizing {
     pub(super) bytes: usize,
     pub(super) sharing: Sharing,
-    /// The shortest free stretch that will do.
+    /// The shortest free range that will do.
     pub(super) least: usize,
     /// The longest.
     pub(super) most: usize,
     page: usize,
 }
 
-impl Plan {
+impl Sizing {
     /// `bytes` is from 1 to `isize::MAX`, and `page` is the size of the system's pages.
     #[inline]
     pub(super) fn new(bytes: usize, page: usize) -> Self {
@@ -60,7 +60,7 @@ impl Plan {
         }
     }
 
-    /// How much of a free stretch of `room` bytes the slot takes.
+    /// How much of a free range of `room` bytes the slot takes.
     #[inline]
     pub(super) fn slot_bytes(self, room: usize) -> usize {
         match self.sharing {

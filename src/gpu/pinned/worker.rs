@@ -14,7 +14,7 @@ use crate::allocator::admission::internal;
 const STACK_BYTES: usize = 2 << 20;
 
 /// A running thread. Dropping this leaves it running.
-pub(super) struct Worker(system::Thread);
+pub(super) struct Worker(system::NativeThread);
 
 struct Task {
     name: &'static CStr,
@@ -55,12 +55,12 @@ mod system {
 
     use super::{STACK_BYTES, Task};
 
-    pub(super) struct Thread(libc::pthread_t);
+    pub(super) struct NativeThread(libc::pthread_t);
 
     // SAFETY: any thread may join another.
-    unsafe impl Send for Thread {}
+    unsafe impl Send for NativeThread {}
 
-    pub(super) fn start(task: Task) -> Option<Thread> {
+    pub(super) fn start(task: Task) -> Option<NativeThread> {
         let task = Box::into_raw(Box::new(task));
         // SAFETY: all zeros is valid for both outputs. The task is the thread's if it starts, and
         // ours again if not.
@@ -73,7 +73,7 @@ mod system {
             if status != 0 {
                 drop(Box::from_raw(task));
             }
-            (status == 0).then_some(Thread(thread))
+            (status == 0).then_some(NativeThread(thread))
         })
     }
 
@@ -91,7 +91,7 @@ mod system {
         };
     }
 
-    pub(super) fn join(thread: Thread) {
+    pub(super) fn join(thread: NativeThread) {
         // SAFETY: the thread is not detached, and this is its only handle.
         unsafe { libc::pthread_join(thread.0, ptr::null_mut()) };
     }
@@ -129,9 +129,9 @@ mod system {
 
     use super::{STACK_BYTES, Task};
 
-    pub(super) type Thread = OwnedHandle;
+    pub(super) type NativeThread = OwnedHandle;
 
-    pub(super) fn start(task: Task) -> Option<Thread> {
+    pub(super) fn start(task: Task) -> Option<NativeThread> {
         let task = Box::into_raw(Box::new(task));
         let flags = STACK_SIZE_PARAM_IS_A_RESERVATION;
         // SAFETY: the task is the thread's if it starts, and ours again if not. The handle is new.
@@ -164,7 +164,7 @@ mod system {
         unsafe { SetThreadDescription(GetCurrentThread(), wide.as_ptr()) };
     }
 
-    pub(super) fn join(thread: Thread) {
+    pub(super) fn join(thread: NativeThread) {
         // SAFETY: the handle is open.
         unsafe { WaitForSingleObject(thread.as_raw_handle(), INFINITE) };
     }

@@ -13,11 +13,11 @@ use std::ptr;
 use super::contents::{self, Contents};
 use super::fast::{self, Front};
 use super::misuse;
-use super::slow::{self, Source};
+use super::slow::{self, Requester};
 use crate::allocator::admission::{Refusal, policy};
 use crate::allocator::ledger::{self, Record, context};
 use crate::allocator::map::{LARGEST_MEDIUM, Narrow, slots};
-use crate::allocator::thread::Thread;
+use crate::allocator::thread::ThreadState;
 use crate::settings;
 use heap::CHeap;
 
@@ -60,9 +60,9 @@ pub fn start() {
     }
 }
 
-fn source(threshold: usize) -> Source<'static> {
+fn requester(threshold: usize) -> Requester<'static> {
     start();
-    Source {
+    Requester {
         front: Front::C,
         inner: &CHeap,
         threshold,
@@ -77,7 +77,7 @@ pub fn allocate(order: Order, refused: fn(Refusal)) -> *mut u8 {
         && Narrow::fits(layout)
     {
         let block = heap::obtain(layout, order.contents());
-        let thread = Thread::get();
+        let thread = ThreadState::get();
         if may_use_credit(thread, order)
             && fast::add_narrow(thread, block.addr(), layout, Front::C).is_some()
         {
@@ -90,7 +90,7 @@ pub fn allocate(order: Order, refused: fn(Refusal)) -> *mut u8 {
 }
 
 #[inline(always)]
-fn may_use_credit(thread: &Thread, order: Order) -> bool {
+fn may_use_credit(thread: &ThreadState, order: Order) -> bool {
     order.size <= order.threshold || thread.has_checked_credit.get()
 }
 
@@ -105,11 +105,11 @@ unsafe fn add(order: Order, obtained: Option<*mut u8>, refused: fn(Refusal)) -> 
     };
     let obtain = || heap::obtain(layout, order.contents());
     let obtained = obtained.or_else(|| (order.size <= LARGEST_MEDIUM).then(obtain));
-    let thread = Thread::get();
+    let thread = ThreadState::get();
     if let Some(block) = obtained
         && !block.is_null()
         && may_use_credit(thread, order)
-        && !fast::may_cover_stale(block.addr(), layout, Front::C)
+        && !fast::may_cover_stale(block.addr(), layout)
         && fast::add(thread, block.addr(), layout).is_some()
     {
         // SAFETY: the block is this long, and no one else has it yet.
@@ -130,8 +130,14 @@ unsafe fn add_slowly(
     refused: fn(Refusal),
 ) -> *mut u8 {
     // SAFETY: the caller's promise is passed on, and `CHeap` takes any layout.
-    let block =
-        unsafe { slow::allocate(source(order.threshold), layout, order.contents(), obtained) };
+    let block = unsafe {
+        slow::allocate(
+            requester(order.threshold),
+            layout,
+            order.contents(),
+            obtained,
+        )
+    };
     block.unwrap_or_else(|refusal| {
         refused(refusal);
         ptr::null_mut()
@@ -162,7 +168,7 @@ pub unsafe fn delete(block: *mut u8) {
 /// As for [`free`].
 #[inline(always)]
 unsafe fn free_or(block: *mut u8, if_unknown: fn(*mut u8)) {
-    match fast::take_narrow(Thread::get(), block.addr()) {
+    match fast::take_narrow(ThreadState::get(), block.addr()) {
         // SAFETY: as the caller promises.
         Some(_) => unsafe { libc::free(block.cast()) },
         // SAFETY: likewise.
@@ -190,7 +196,7 @@ unsafe fn free_any(block: *mut u8, if_unknown: fn(*mut u8)) {
 
 #[inline(never)]
 fn take(address: usize) -> Option<Record> {
-    fast::take(Thread::get(), address).or_else(|| slow::take(address, None))
+    fast::take(ThreadState::get(), address).or_else(|| slow::take(address, None))
 }
 
 /// Resizes a block, as `realloc` does. `Ok(None)` if it has no record, which is reported.
@@ -203,7 +209,7 @@ pub unsafe fn resize(
     threshold: usize,
 ) -> Result<Option<*mut u8>, Refusal> {
     // SAFETY: as the caller promises; `CHeap` takes a size of zero.
-    unsafe { slow::resize(source(threshold), block, None, size) }.transpose()
+    unsafe { slow::resize(requester(threshold), block, None, size) }.transpose()
 }
 
 /// Reports a misuse: `operation` was given an address that is no live block.

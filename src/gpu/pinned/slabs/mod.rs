@@ -1,10 +1,10 @@
-//! The pool's books: which stretches of which slabs are free. Nothing here calls a driver.
+//! Tracks which ranges of which slabs are free. Nothing here calls a driver.
 //!
 //! Each step that may allocate does so as `internal`. A recent slot comes and goes without one.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::sizes::{Plan, Sharing};
+use super::sizes::{Sharing, Sizing};
 use crate::allocator::admission::internal;
 use crate::gpu::device::Backend;
 
@@ -13,11 +13,11 @@ use crate::gpu::device::Backend;
 const MOST_RECENT: usize = 8;
 
 type SlabId = usize;
-/// Stretches on one shelf differ only in length.
-type Shelf = (Backend, Sharing);
+/// Free ranges of one class differ only in length.
+type SlabClass = (Backend, Sharing);
 
 /// The sole right to a part of a slab, until it is given back.
-pub(super) struct Slot {
+pub(super) struct SlabSlot {
     slab: SlabId,
     pub(super) offset: usize,
     len: usize,
@@ -27,17 +27,17 @@ pub(super) struct Slot {
 
 /// A free part of a slab. The order of the fields puts a request's best fit first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Stretch {
-    shelf: Shelf,
+struct FreeRange {
+    class: SlabClass,
     len: usize,
     slab: SlabId,
     offset: usize,
 }
 
-/// An unused slab's place in the queue to leave the pool.
+/// An unused slab's place in the order of eviction.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
-    /// It is void, or would be over the cap on its own.
+enum EvictionOrder {
+    /// It was invalidated, or would be over the cap on its own.
     AtOnce,
     /// It has been unused since then, by [`Slabs::clock`].
     Since(u64),
@@ -45,15 +45,15 @@ enum Turn {
 
 struct Slab<R> {
     region: R,
-    shelf: Shelf,
+    class: SlabClass,
     len: usize,
-    /// The length of each free stretch, by its offset. No two touch.
+    /// The length of each free range, by its offset. No two touch.
     free: BTreeMap<usize, usize>,
     slots_in_use: usize,
     /// `None` while it is in use.
-    turn: Option<Turn>,
+    order: Option<EvictionOrder>,
     /// It is no longer pinned, so it serves no request.
-    is_void: bool,
+    is_invalidated: bool,
 }
 
 /// `R` is the memory of a slab.
@@ -61,11 +61,11 @@ pub(super) struct Slabs<R> {
     by_id: Vec<Option<Slab<R>>>,
     vacant_ids: Vec<SlabId>,
     /// Given back but not yet freed, oldest first.
-    recent: VecDeque<Slot>,
+    recent: VecDeque<SlabSlot>,
     /// The most that freeing those could add to `unused_bytes`.
     recent_slab_bytes: usize,
-    stretches: BTreeSet<Stretch>,
-    unused: BTreeSet<(Turn, SlabId)>,
+    free_ranges: BTreeSet<FreeRange>,
+    unused: BTreeSet<(EvictionOrder, SlabId)>,
     /// The cap applies to these alone. The free parts of slabs in use cannot be given back, and
     /// counting them would let a few scattered buffers end all pooling.
     unused_bytes: usize,
@@ -83,7 +83,7 @@ impl<R> Slabs<R> {
             vacant_ids: Vec::new(),
             recent: internal(|| VecDeque::with_capacity(MOST_RECENT + 1)),
             recent_slab_bytes: 0,
-            stretches: BTreeSet::new(),
+            free_ranges: BTreeSet::new(),
             unused: BTreeSet::new(),
             unused_bytes: 0,
             cap,
@@ -100,102 +100,100 @@ impl<R> Slabs<R> {
     }
 
     #[inline]
-    pub(super) fn region(&self, slot: &Slot) -> &R {
+    pub(super) fn region(&self, slot: &SlabSlot) -> &R {
         &self.slab(slot.slab).region
     }
 
     /// A slot from the slabs that there are.
     #[inline]
-    pub(super) fn take(&mut self, backend: Backend, plan: Plan) -> Option<Slot> {
-        let shelf = (backend, plan.sharing);
+    pub(super) fn take(&mut self, backend: Backend, sizing: Sizing) -> Option<SlabSlot> {
+        let class = (backend, sizing.sharing);
         let slot = self
-            .take_recent(shelf, plan)
-            .or_else(|| self.take_best_fit(shelf, plan))
+            .take_recent(class, sizing)
+            .or_else(|| self.take_best_fit(class, sizing))
             .or_else(|| {
                 self.free_recent_while(|_| true);
-                self.take_best_fit(shelf, plan)
+                self.take_best_fit(class, sizing)
             })?;
-        self.idle_bytes -= plan.bytes;
+        self.idle_bytes -= sizing.bytes;
         Some(slot)
     }
 
     #[inline]
-    fn take_recent(&mut self, shelf: Shelf, plan: Plan) -> Option<Slot> {
-        let suits = |slot: &Slot| {
-            (plan.least..=plan.most).contains(&slot.len)
-                && plan.slot_bytes(slot.len) == slot.len
-                && self.slab(slot.slab).shelf == shelf
+    fn take_recent(&mut self, class: SlabClass, sizing: Sizing) -> Option<SlabSlot> {
+        let suits = |slot: &SlabSlot| {
+            (sizing.least..=sizing.most).contains(&slot.len)
+                && sizing.slot_bytes(slot.len) == slot.len
+                && self.slab(slot.slab).class == class
         };
         let index = self.recent.iter().rposition(suits)?;
         let slot = self.recent.remove(index)?;
         self.recent_slab_bytes -= self.slab(slot.slab).len;
-        let bytes = plan.bytes;
-        Some(Slot { bytes, ..slot })
+        let bytes = sizing.bytes;
+        Some(SlabSlot { bytes, ..slot })
     }
 
-    fn take_best_fit(&mut self, shelf: Shelf, plan: Plan) -> Option<Slot> {
-        let shortest = Stretch {
-            shelf,
-            len: plan.least,
+    fn take_best_fit(&mut self, class: SlabClass, sizing: Sizing) -> Option<SlabSlot> {
+        let shortest = FreeRange {
+            class,
+            len: sizing.least,
             slab: 0,
             offset: 0,
         };
-        let best = self.stretches.range(shortest..).next()?;
-        if best.shelf != shelf || best.len > plan.most {
+        let best = self.free_ranges.range(shortest..).next()?;
+        if best.class != class || best.len > sizing.most {
             return None;
         }
-        Some(self.cut(best.slab, best.offset, plan))
+        Some(self.cut(best.slab, best.offset, sizing))
     }
 
-    /// Makes a slab of `region`, which has the plan's size, and takes its first slot.
-    pub(super) fn add(&mut self, region: R, backend: Backend, plan: Plan) -> Slot {
+    /// Makes a slab of `region`, which has the size that `sizing` gives, and takes its first slot.
+    pub(super) fn add(&mut self, region: R, backend: Backend, sizing: Sizing) -> SlabSlot {
         let id = self.vacant_ids.pop().unwrap_or_else(|| {
             internal(|| self.by_id.push(None));
             self.by_id.len() - 1
         });
-        let len = plan.slab_bytes();
+        let len = sizing.slab_bytes();
         self.by_id[id] = Some(Slab {
             region,
-            shelf: (backend, plan.sharing),
+            class: (backend, sizing.sharing),
             len,
             free: BTreeMap::new(),
             slots_in_use: 0,
-            turn: None,
-            is_void: false,
+            order: None,
+            is_invalidated: false,
         });
-        self.idle_bytes += len - plan.bytes;
-        self.add_stretch(id, 0, len);
+        self.idle_bytes += len - sizing.bytes;
+        self.add_range(id, 0, len);
         self.mark_unused(id);
-        self.cut(id, 0, plan)
+        self.cut(id, 0, sizing)
     }
 
-    /// Takes a slot from the front of the stretch at `offset`.
-    fn cut(&mut self, id: SlabId, offset: usize, plan: Plan) -> Slot {
-        let room = self
-            .remove_stretch(id, offset)
-            .expect("a stretch starts there");
-        if let Some(turn) = self.slab_mut(id).turn.take() {
-            self.unused.remove(&(turn, id));
+    /// Takes a slot from the front of the range at `offset`.
+    fn cut(&mut self, id: SlabId, offset: usize, sizing: Sizing) -> SlabSlot {
+        let room = self.remove_range(id, offset).expect("a range starts there");
+        if let Some(order) = self.slab_mut(id).order.take() {
+            self.unused.remove(&(order, id));
             self.unused_bytes -= room;
         }
-        let len = plan.slot_bytes(room);
+        let len = sizing.slot_bytes(room);
         if len < room {
-            self.add_stretch(id, offset + len, room - len);
+            self.add_range(id, offset + len, room - len);
         }
         self.slab_mut(id).slots_in_use += 1;
-        Slot {
+        SlabSlot {
             slab: id,
             offset,
             len,
-            bytes: plan.bytes,
+            bytes: sizing.bytes,
         }
     }
 
     #[inline]
-    pub(super) fn give_back(&mut self, slot: Slot) {
+    pub(super) fn give_back(&mut self, slot: SlabSlot) {
         self.idle_bytes += slot.bytes;
         let slab = self.slab(slot.slab);
-        if slab.is_void {
+        if slab.is_invalidated {
             return self.free(slot);
         }
         self.recent_slab_bytes += slab.len;
@@ -204,6 +202,7 @@ impl<R> Slabs<R> {
             let may_exceed_cap = slabs.unused_bytes + slabs.recent_slab_bytes > slabs.cap;
             may_exceed_cap || slabs.recent.len() > MOST_RECENT
         });
+        debug_assert!(self.unused_bytes <= self.idle_bytes);
     }
 
     #[inline]
@@ -217,17 +216,17 @@ impl<R> Slabs<R> {
     }
 
     /// Joins a slot to its free neighbours.
-    fn free(&mut self, slot: Slot) {
+    fn free(&mut self, slot: SlabSlot) {
         let id = slot.slab;
         let (mut start, mut end) = (slot.offset, slot.offset + slot.len);
-        end += self.remove_stretch(id, end).unwrap_or(0);
+        end += self.remove_range(id, end).unwrap_or(0);
         if let Some((&before, &len)) = self.slab(id).free.range(..start).next_back()
             && before + len == start
         {
-            self.remove_stretch(id, before);
+            self.remove_range(id, before);
             start = before;
         }
-        self.add_stretch(id, start, end - start);
+        self.add_range(id, start, end - start);
 
         self.slab_mut(id).slots_in_use -= 1;
         if self.slab(id).slots_in_use == 0 {
@@ -237,20 +236,24 @@ impl<R> Slabs<R> {
 
     fn mark_unused(&mut self, id: SlabId) {
         self.clock += 1;
-        let &Slab { len, is_void, .. } = self.slab(id);
-        let turn = match is_void || len > self.cap {
-            true => Turn::AtOnce,
-            false => Turn::Since(self.clock),
+        let &Slab {
+            len,
+            is_invalidated,
+            ..
+        } = self.slab(id);
+        let order = match is_invalidated || len > self.cap {
+            true => EvictionOrder::AtOnce,
+            false => EvictionOrder::Since(self.clock),
         };
-        self.slab_mut(id).turn = Some(turn);
+        self.slab_mut(id).order = Some(order);
         self.unused_bytes += len;
-        internal(|| self.unused.insert((turn, id)));
+        internal(|| self.unused.insert((order, id)));
     }
 
     /// Takes the slab of `slot` out of service. It leaves once its last slot is back.
-    pub(super) fn void(&mut self, slot: &Slot) {
-        self.slab_mut(slot.slab).is_void = true;
-        self.clear_stretches(slot.slab);
+    pub(super) fn invalidate(&mut self, slot: &SlabSlot) {
+        self.slab_mut(slot.slab).is_invalidated = true;
+        self.clear_ranges(slot.slab);
         self.free_recent_while(|_| true);
     }
 
@@ -263,8 +266,8 @@ impl<R> Slabs<R> {
     /// The slab that should leave next, if any should.
     #[inline]
     pub(super) fn due(&self) -> Option<&R> {
-        let &(turn, id) = self.unused.first()?;
-        let is_due = self.unused_bytes > self.cap || turn <= Turn::Since(self.trimmed_at);
+        let &(order, id) = self.unused.first()?;
+        let is_due = self.unused_bytes > self.cap || order <= EvictionOrder::Since(self.trimmed_at);
         is_due.then(|| &self.slab(id).region)
     }
 
@@ -272,7 +275,7 @@ impl<R> Slabs<R> {
     pub(super) fn evict(&mut self) -> Option<R> {
         self.due()?;
         let (_, id) = self.unused.pop_first()?;
-        self.clear_stretches(id);
+        self.clear_ranges(id);
         let slab = self.by_id[id].take()?;
         internal(|| self.vacant_ids.push(id));
         self.unused_bytes -= slab.len;
@@ -280,31 +283,31 @@ impl<R> Slabs<R> {
         Some(slab.region)
     }
 
-    fn add_stretch(&mut self, id: SlabId, offset: usize, len: usize) {
-        if !self.slab(id).is_void {
+    fn add_range(&mut self, id: SlabId, offset: usize, len: usize) {
+        if !self.slab(id).is_invalidated {
             internal(|| {
                 self.slab_mut(id).free.insert(offset, len);
-                self.stretches.insert(self.stretch(id, offset, len));
+                self.free_ranges.insert(self.free_range(id, offset, len));
             });
         }
     }
 
     /// Returns its length, if one starts there.
-    fn remove_stretch(&mut self, id: SlabId, offset: usize) -> Option<usize> {
+    fn remove_range(&mut self, id: SlabId, offset: usize) -> Option<usize> {
         let len = self.slab_mut(id).free.remove(&offset)?;
-        self.stretches.remove(&self.stretch(id, offset, len));
+        self.free_ranges.remove(&self.free_range(id, offset, len));
         Some(len)
     }
 
-    fn clear_stretches(&mut self, id: SlabId) {
+    fn clear_ranges(&mut self, id: SlabId) {
         while let Some((&offset, _)) = self.slab(id).free.first_key_value() {
-            self.remove_stretch(id, offset);
+            self.remove_range(id, offset);
         }
     }
 
-    fn stretch(&self, slab: SlabId, offset: usize, len: usize) -> Stretch {
-        Stretch {
-            shelf: self.slab(slab).shelf,
+    fn free_range(&self, slab: SlabId, offset: usize, len: usize) -> FreeRange {
+        FreeRange {
+            class: self.slab(slab).class,
             len,
             slab,
             offset,

@@ -1,4 +1,4 @@
-//! The books over imaginary memory, so that every size of page can be tried on any machine.
+//! The slabs over imaginary memory, so that every size of page can be tried on any machine.
 
 use std::ops::Range;
 
@@ -27,17 +27,17 @@ impl Pool {
         }
     }
 
-    fn take(&mut self, bytes: usize) -> Slot {
-        let plan = Plan::new(bytes, self.page);
-        self.slabs.take(Backend::Host, plan).unwrap_or_else(|| {
-            let region = self.pinned..self.pinned + plan.slab_bytes();
+    fn take(&mut self, bytes: usize) -> SlabSlot {
+        let sizing = Sizing::new(bytes, self.page);
+        self.slabs.take(Backend::Host, sizing).unwrap_or_else(|| {
+            let region = self.pinned..self.pinned + sizing.slab_bytes();
             assert!(region.len().is_multiple_of(self.page));
             self.pinned = region.end;
-            self.slabs.add(region, Backend::Host, plan)
+            self.slabs.add(region, Backend::Host, sizing)
         })
     }
 
-    fn give_back(&mut self, slot: Slot) {
+    fn give_back(&mut self, slot: SlabSlot) {
         self.slabs.give_back(slot);
         self.evict();
     }
@@ -114,7 +114,7 @@ fn slots_are_aligned_and_apart_and_all_comes_back() {
     let mut random = fastrand::Rng::with_seed(2);
     for page in PAGES {
         let mut pool = Pool::new(page, 16 * MIB);
-        let mut live = BTreeMap::<usize, Slot>::new();
+        let mut live = BTreeMap::<usize, SlabSlot>::new();
         for _ in 0..10_000 {
             let alignment = 1 << random.u32(0..=IO_ALIGNMENT.ilog2());
             let magnitude = 2 << random.u32(0..12);
@@ -132,7 +132,7 @@ fn slots_are_aligned_and_apart_and_all_comes_back() {
             let below = live.range(..start + bytes).next_back();
             assert!(below.is_none_or(|(other, slot)| other + slot.bytes <= start));
             if random.u32(..200) == 0 {
-                pool.slabs.void(&slot);
+                pool.slabs.invalidate(&slot);
             }
             live.insert(start, slot);
             if live.len() > 100 {
@@ -146,7 +146,7 @@ fn slots_are_aligned_and_apart_and_all_comes_back() {
         assert!((1..=16 * MIB).contains(&pool.held()));
         pool.slabs.trim();
         pool.evict();
-        assert_eq!((pool.held(), pool.slabs.stretches.len()), (0, 0));
+        assert_eq!((pool.held(), pool.slabs.free_ranges.len()), (0, 0));
     }
 }
 
@@ -184,7 +184,7 @@ fn recent_slots_count_against_the_cap_and_join_up_for_a_larger_request() {
 fn a_void_slab_serves_nothing_and_leaves_with_its_last_slot() {
     let mut pool = Pool::new(4 * KIB, usize::MAX);
     let [first, last] = [64, 64].map(|bytes| pool.take(bytes));
-    pool.slabs.void(&first);
+    pool.slabs.invalidate(&first);
     pool.give_back(first);
     assert_ne!(pool.take(64).slab, last.slab);
     assert_eq!(pool.evicted, 0);

@@ -13,7 +13,7 @@ use once_cell::race::OnceBox;
 use once_cell::sync::OnceCell;
 
 use super::region::Region;
-use super::sizes::Plan;
+use super::sizes::Sizing;
 use super::slabs::Slabs;
 use super::worker::Worker;
 use crate::allocator::admission::{self, internal};
@@ -23,7 +23,7 @@ use crate::os::lock::Lock;
 use crate::{os, settings};
 
 /// How long an exit waits for a driver call that is under way, perhaps behind an endless kernel.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 /// How often the thread looks whether it alone keeps the process alive.
 const LAST_THREAD_INTERVAL: Duration = Duration::from_millis(250);
@@ -37,9 +37,9 @@ const SLABS_KEPT_WHEN_WATCHED: usize = 2;
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
 /// Never dropped: at exit the system takes the memory back.
-pub(super) struct Keeper {
+pub(super) struct SlabCache {
     /// No driver is called under this lock, and what is allocated under it is never checked.
-    books: Lock<Books>,
+    state: Lock<State>,
     /// The runner holds this process's real memory against a limit, and idle slabs are part of it.
     is_watched: bool,
     /// Held while the thread starts, so that there is only one.
@@ -51,15 +51,15 @@ pub(super) struct Keeper {
     exit_handlers: [Once; Backend::ALL.len()],
     /// A forked child starts afresh. It has no thread, its copies of the slabs are not pinned, and
     /// the lock may be held for ever.
-    after_fork: OnceBox<Keeper>,
+    after_fork: OnceBox<SlabCache>,
 }
 
-struct Books {
+struct State {
     slabs: Slabs<Region>,
     /// Trimming allocates, so the allocator can only ask for it.
     is_trim_wanted: bool,
     /// Evicted, and still with the driver.
-    leaving_bytes: usize,
+    evicted_bytes: usize,
     /// What a driver would not let go of.
     leaked_bytes: usize,
     released_bytes: usize,
@@ -71,10 +71,10 @@ pub(super) fn generation() -> usize {
     FORKS.load(Relaxed)
 }
 
-/// This process's keeper.
+/// This process's cache.
 #[inline]
-pub(super) fn get() -> &'static Keeper {
-    static FIRST: OnceBox<Keeper> = OnceBox::new();
+pub(super) fn get() -> &'static SlabCache {
+    static FIRST: OnceBox<SlabCache> = OnceBox::new();
     extern "C" fn nothing() {}
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);
@@ -83,11 +83,11 @@ pub(super) fn get() -> &'static Keeper {
 
     let first = FIRST.get_or_init(|| {
         os::thread::around_fork(nothing, nothing, in_child);
-        admission::set_reclaimer(|patience| get().reclaim(patience) > 0);
-        Keeper::new()
+        admission::set_reclaimer(|timeout| get().reclaim(timeout) > 0);
+        SlabCache::new()
     });
     (0..generation()).fold(first, |parent, _| {
-        parent.after_fork.get_or_init(Keeper::new)
+        parent.after_fork.get_or_init(SlabCache::new)
     })
 }
 
@@ -97,20 +97,20 @@ pub(super) fn get() -> &'static Keeper {
 fn idle_cap(is_watched: bool) -> usize {
     let settings = settings::get();
     match is_watched && settings.source("HOSTALLOC_PINNED_IDLE").is_none() {
-        true => SLABS_KEPT_WHEN_WATCHED * Plan::new(1, os::pages::page_size()).slab_bytes(),
+        true => SLABS_KEPT_WHEN_WATCHED * Sizing::new(1, os::pages::page_size()).slab_bytes(),
         false => settings.pinned_idle,
     }
 }
 
-impl Keeper {
+impl SlabCache {
     fn new() -> Box<Self> {
         let is_watched = os::env::get(WATCHED_VARIABLE).is_some();
-        let keeper = Self {
+        let cache = Self {
             is_watched,
-            books: Lock::new(Books {
+            state: Lock::new(State {
                 slabs: Slabs::new(idle_cap(is_watched)),
                 is_trim_wanted: false,
-                leaving_bytes: 0,
+                evicted_bytes: 0,
                 leaked_bytes: 0,
                 released_bytes: 0,
             }),
@@ -121,33 +121,33 @@ impl Keeper {
             exit_handlers: [const { Once::new() }; Backend::ALL.len()],
             after_fork: OnceBox::new(),
         };
-        internal(|| Box::new(keeper))
+        internal(|| Box::new(cache))
     }
 
     /// Changes the slabs, and sees to any that are then due to leave. It never waits for a driver.
     #[inline]
     pub(super) fn with_slabs<R>(&self, change: impl FnOnce(&mut Slabs<Region>) -> R) -> R {
         let (result, is_any_due) =
-            self.with_books(|books| (change(&mut books.slabs), books.slabs.due().is_some()));
+            self.with_state(|state| (change(&mut state.slabs), state.slabs.due().is_some()));
         if is_any_due {
-            self.send_off();
+            self.start_eviction();
         }
         result
     }
 
     /// Memory counts as idle until it is really gone.
     #[inline]
-    fn with_books<R>(&self, change: impl FnOnce(&mut Books) -> R) -> R {
-        self.books.with(|books| {
-            let result = change(books);
-            let evicted = books.leaving_bytes + books.leaked_bytes;
-            set_pinned_idle(books.slabs.idle_bytes() + evicted);
+    fn with_state<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+        self.state.with(|state| {
+            let result = change(state);
+            let evicted = state.evicted_bytes + state.leaked_bytes;
+            set_pinned_idle(state.slabs.idle_bytes() + evicted);
             result
         })
     }
 
     #[cold]
-    fn send_off(&self) {
+    fn start_eviction(&self) {
         match self.thread.get() {
             Some(thread) => {
                 self.release_due(|region| !region.needs_driver());
@@ -159,64 +159,64 @@ impl Keeper {
 
     /// Releases slabs until none is due, or the next is not for this thread.
     fn release_due(&self, is_for_me: impl Fn(&Region) -> bool) {
-        let evict = |books: &mut Books| {
-            if mem::take(&mut books.is_trim_wanted) {
-                books.slabs.trim();
+        let evict = |state: &mut State| {
+            if mem::take(&mut state.is_trim_wanted) {
+                state.slabs.trim();
             }
-            books.slabs.due().filter(|region| is_for_me(region))?;
-            let region = books.slabs.evict()?;
-            books.leaving_bytes += region.span().len;
+            state.slabs.due().filter(|region| is_for_me(region))?;
+            let region = state.slabs.evict()?;
+            state.evicted_bytes += region.span().len;
             Some(region)
         };
-        while let Some(region) = self.with_books(evict) {
+        while let Some(region) = self.with_state(evict) {
             let len = region.span().len;
             let is_released = region.release();
-            self.with_books(|books| {
-                books.leaving_bytes -= len;
+            self.with_state(|state| {
+                state.evicted_bytes -= len;
                 match is_released {
-                    true => books.released_bytes += len,
-                    false => books.leaked_bytes += len,
+                    true => state.released_bytes += len,
+                    false => state.leaked_bytes += len,
                 }
             });
         }
     }
 
-    /// Gives back every unused slab, and returns the bytes that went within `patience`.
-    pub(super) fn trim(&self, patience: Duration) -> usize {
-        self.trim_by(patience, || self.send_off())
+    /// Gives back every unused slab, and returns the bytes that went within `timeout`.
+    pub(super) fn trim(&self, timeout: Duration) -> usize {
+        self.trim_by(timeout, || self.start_eviction())
     }
 
     /// [`trim`](Self::trim) for the allocator: it neither allocates nor frees, and calls no driver.
-    fn reclaim(&self, patience: Duration) -> usize {
+    fn reclaim(&self, timeout: Duration) -> usize {
         let Some(thread) = self.thread.get() else {
             return 0;
         };
-        self.trim_by(patience, || thread.unpark())
+        self.trim_by(timeout, || thread.unpark())
     }
 
-    fn trim_by(&self, patience: Duration, start: impl FnOnce()) -> usize {
-        let before = self.books.with(|books| {
-            books.is_trim_wanted = true;
-            books.released_bytes
+    fn trim_by(&self, timeout: Duration, start: impl FnOnce()) -> usize {
+        let before = self.state.with(|state| {
+            state.is_trim_wanted = true;
+            state.released_bytes
         });
         start();
-        self.wait_for_releases(patience);
-        self.books.with(|books| books.released_bytes) - before
+        self.wait_for_releases(timeout);
+        self.state.with(|state| state.released_bytes) - before
     }
 
     /// Comes before each pinning, so that the runner never sees a new slab beside a freed one.
-    pub(super) fn prepare_to_pin(&self, patience: Duration) {
+    pub(super) fn prepare_to_pin(&self, timeout: Duration) {
         if self.is_watched {
-            self.wait_for_releases(patience);
+            self.wait_for_releases(timeout);
         }
     }
 
-    fn wait_for_releases(&self, patience: Duration) {
-        let is_done = |books: &mut Books| {
-            !books.is_trim_wanted && books.leaving_bytes == 0 && books.slabs.due().is_none()
+    fn wait_for_releases(&self, timeout: Duration) {
+        let is_done = |state: &mut State| {
+            !state.is_trim_wanted && state.evicted_bytes == 0 && state.slabs.due().is_none()
         };
-        wait(patience, || {
-            self.books.with(is_done) || self.is_stopped.load(Acquire)
+        wait(timeout, || {
+            self.state.with(is_done) || self.is_stopped.load(Acquire)
         });
     }
 
@@ -255,12 +255,12 @@ impl Keeper {
 
 /// Keeps the thread out of a driver that is tearing itself down.
 extern "C" fn stop() {
-    let keeper = get();
-    keeper.is_stopped.store(true, Release);
-    if let (Some(worker), Some(thread)) = (keeper.worker.with(Option::take), keeper.thread.get()) {
-        let has_ended = || keeper.has_ended.load(Acquire);
+    let cache = get();
+    cache.is_stopped.store(true, Release);
+    if let (Some(worker), Some(thread)) = (cache.worker.with(Option::take), cache.thread.get()) {
+        let has_ended = || cache.has_ended.load(Acquire);
         thread.unpark();
-        wait(EXIT_PATIENCE, has_ended);
+        wait(EXIT_TIMEOUT, has_ended);
         // Valgrind reports a thread that nobody has joined.
         if has_ended() {
             worker.join();
@@ -268,9 +268,9 @@ extern "C" fn stop() {
     }
 }
 
-fn wait(patience: Duration, is_done: impl Fn() -> bool) {
+fn wait(timeout: Duration, is_done: impl Fn() -> bool) {
     let started = Instant::now();
-    while !is_done() && started.elapsed() < patience {
+    while !is_done() && started.elapsed() < timeout {
         os::time::sleep(POLL_INTERVAL);
     }
 }

@@ -1,4 +1,4 @@
-//! Enters blocks and charges in the map, their accounts and their profiles, all together.
+//! Keeps the map, the accounts and their profiles in step as blocks come and go.
 
 use std::ops::Range;
 
@@ -7,12 +7,12 @@ use super::accounts::Accounts;
 use super::credit::COOLDOWN;
 use crate::allocator::map::{AccountId, LARGEST_MEDIUM, Map, Record};
 use crate::allocator::stacks::{Gap, Profile, Traces};
-use crate::allocator::thread::{LANES, Lane, Loan};
-use crate::os::invariant;
+use crate::allocator::thread::{LANES, Lane, LaneCounts};
+use crate::os::debug_assert_nounwind;
 use crate::os::pages::{self, PageVec, Pages};
 
 /// Everything that the ledger's lock guards.
-pub struct Books {
+pub struct Ledger {
     pub map: Map,
     pub accounts: Accounts,
     pub traces: Traces,
@@ -24,14 +24,14 @@ pub struct Books {
     ///
     /// A thread that has just freed a large block may allocate another without the lock, and keep
     /// its record in the lane. The accounts do not show that credit, and the map does not show that
-    /// block. Neither has to, because whoever takes the lock first ends the loan. So a loop over a
+    /// block. Neither has to, because whoever takes the lock first ends that credit. So a loop over a
     /// large buffer is fast while other threads need no lock, and nothing else has to know of it.
     large_borrower: Option<&'static Lane>,
     /// After a recall of large credit, this many chances to lend it are passed over.
     large_cooldown: u32,
 }
 
-impl Books {
+impl Ledger {
     pub(super) const fn new() -> Self {
         Self {
             map: Map::new(),
@@ -52,27 +52,27 @@ impl Books {
 
     /// Notes that the caller's open lane has large credit. The lock must be released next.
     pub fn lend_large(&mut self, lane: &'static Lane) {
-        invariant!(lane.is_open() && self.large_borrower.is_none());
+        debug_assert_nounwind!(lane.is_open() && self.large_borrower.is_none());
         self.large_borrower = Some(lane);
     }
 
-    /// Settles the lanes that the books must be up to date with: the large borrower's, and then
-    /// the caller's `own`. Gives the loan of the latter.
+    /// Settles the lanes that the ledger must be up to date with: the large borrower's, and then
+    /// the caller's `own`. Gives what the latter had counted.
     #[inline]
-    pub(super) fn catch_up(&mut self, own: &Lane) -> Option<Loan> {
+    pub(super) fn catch_up(&mut self, own: &Lane) -> Option<LaneCounts> {
         let large_borrower = self.large_borrower.take();
         if let Some(other) = large_borrower.filter(|lane| lane.id() != own.id()) {
             self.large_cooldown = COOLDOWN;
             self.accounts
                 .recall_lanes(&|_, lane| lane.id() == other.id());
         }
-        let loan = own.close().inspect(|&loan| self.accounts.settle(loan));
+        let counts = own.close().inspect(|&counts| self.accounts.settle(counts));
         if let Some(record) = large_borrower.and_then(Lane::take_large) {
             self.map.reserve();
             self.map.insert(record);
             self.large_changes += 1;
         }
-        loan
+        counts
     }
 
     /// Adds to the bytes and blocks of `id`.
@@ -82,16 +82,16 @@ impl Books {
     }
 
     /// Uncounts a record that was taken from the map.
-    pub fn strike(&mut self, record: Record) {
-        strike(&mut self.accounts, &mut self.traces, record);
+    pub fn uncount(&mut self, record: Record) {
+        uncount(&mut self.accounts, &mut self.traces, record);
         self.large_changes += u64::from(record.size > LARGEST_MEDIUM);
     }
 
-    /// Strikes the records that start in `span`, and says whether there were any.
-    pub fn strike_all_in(&mut self, span: &Range<usize>) -> bool {
+    /// Removes and uncounts the records that start in `span`, and says whether there were any.
+    pub fn uncount_all_in(&mut self, span: &Range<usize>) -> bool {
         let mut found = false;
         self.map.take_all_in(span, |record| {
-            strike(&mut self.accounts, &mut self.traces, record);
+            uncount(&mut self.accounts, &mut self.traces, record);
             found = true;
         });
         self.large_changes += u64::from(found);
@@ -100,11 +100,12 @@ impl Books {
 
     /// Marks bytes of `id` as held outside the heap, `pinned` of them pinned. Negative bytes undo it.
     pub fn mark_off_heap(&mut self, id: AccountId, bytes: i64, pinned: i64) {
-        self.accounts.make_way(id);
+        self.accounts.recall_for_exact_peak(id);
         let mut is_excused = false;
         self.accounts.update(id, |account| {
             account.off_heap += bytes;
             account.pinned += pinned;
+            debug_assert_nounwind!(0 <= account.pinned && account.pinned <= account.off_heap);
             is_excused |= account.rules.excused;
             if !is_excused {
                 account.history.off_heap = unsigned(signed(account.history.off_heap) + bytes);
@@ -112,7 +113,7 @@ impl Books {
         });
     }
 
-    /// Keeps a record that was taken from the map in sight, unless the system has no memory.
+    /// Keeps a record that was taken from the map where a walk will find it, unless the system has no memory.
     pub fn begin_resize(&mut self, record: Record) -> bool {
         let has_room = self.map.reserve() && self.resizing.try_reserve(1).is_ok();
         if has_room {
@@ -122,7 +123,9 @@ impl Books {
     }
 
     pub fn end_resize(&mut self, record: Record) {
-        if let Some(index) = self.resizing.iter().position(|&other| other == record) {
+        let index = self.resizing.iter().position(|&other| other == record);
+        debug_assert_nounwind!(index.is_some());
+        if let Some(index) = index {
             self.resizing.swap_remove(index);
         }
     }
@@ -130,6 +133,7 @@ impl Books {
     /// The live blocks that are `wanted`, at one instant.
     pub fn records(&mut self, wanted: impl Fn(&Accounts, &Record) -> bool) -> PageVec<Record> {
         self.accounts.recall(AccountId::ROOT);
+        debug_assert_nounwind!(!LANES.iter().any(Lane::is_open));
         let resizing = LANES.iter().filter_map(Lane::resizing);
         let resizing = resizing.chain(self.resizing.iter().copied());
         let mut records = PageVec::new_in(Pages);
@@ -163,16 +167,17 @@ impl Books {
     }
 
     /// Trims the map if that is due.
-    pub fn review(&mut self) {
-        let live_blocks = |books: &Self| unsigned(books.accounts[AccountId::ROOT].blocks);
+    pub fn trim_if_due(&mut self) {
+        let live_blocks = |ledger: &Self| unsigned(ledger.accounts[AccountId::ROOT].blocks);
         if self.map.is_trim_due(live_blocks(self)) {
             self.accounts.recall(AccountId::ROOT);
+            debug_assert_nounwind!(!LANES.iter().any(Lane::is_open));
             self.map.trim(live_blocks(self));
         }
     }
 }
 
-fn strike(accounts: &mut Accounts, traces: &mut Traces, record: Record) {
+fn uncount(accounts: &mut Accounts, traces: &mut Traces, record: Record) {
     accounts.count(record.account, -signed(record.size), -1);
     if let Some(site) = record.site {
         traces.release(site);
