@@ -32,6 +32,8 @@ mod plan;
 
 mod store;
 
+mod ctest;
+
 #[cfg(target_os = "linux")]
 mod watcher;
 

@@ -1,4 +1,4 @@
-//! The front's one child, which is Cargo or a watcher, and the front's own parent.
+//! The front's one child, which is Cargo, ctest or a watcher, and the front's own parent.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -56,11 +56,7 @@ pub fn attend(
     let mut signals = Signals::catch()?;
     if runner == Runner::Run {
         let watcher = system::spawn(command, Role::Watcher)?;
-        loop {
-            if let (Some(status), _) = listen(&mut signals, watcher, Duration::MAX) {
-                return Ok(status);
-            }
-        }
+        return Ok(await_end(&mut signals, watcher));
     }
     let mut pressure = Pressure::new().with_budget(budget);
     pressure.look(0);
@@ -93,6 +89,20 @@ pub fn attend(
             ));
         }
         narrowed = Some(build::with_jobs(command, runner, most_jobs));
+    }
+}
+
+pub fn attend_ctest(command: &mut Command) -> io::Result<ExitStatus> {
+    let mut signals = Signals::catch()?;
+    let ctest = system::spawn(command, Role::Cargo)?;
+    Ok(await_end(&mut signals, ctest))
+}
+
+fn await_end(signals: &mut Signals, child: Pid) -> ExitStatus {
+    loop {
+        if let (Some(status), _) = listen(signals, child, Duration::MAX) {
+            return status;
+        }
     }
 }
 

@@ -26,6 +26,10 @@ pub fn attend(
     command.status()
 }
 
+pub fn attend_ctest(command: &mut Command) -> io::Result<ExitStatus> {
+    command.status()
+}
+
 pub fn end_like(status: ExitStatus) -> ! {
     process::exit(status.code().unwrap_or(1))
 }

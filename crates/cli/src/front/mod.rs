@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod build;
+mod caller;
 #[cfg_attr(not(target_os = "linux"), path = "child_unwatched.rs")]
 mod child;
 mod gate;
@@ -20,6 +21,7 @@ use tempfile::TempDir;
 
 use crate::cargo::{self, Tool, WATCH_ARGUMENT, Workspace};
 use crate::config::Config;
+use crate::ctest::Ctest;
 use crate::options::{CargoArgs, Options, RunArgs, UNLIMITED};
 use crate::plan::{Plan, RUN_VARIABLE, Runner, TESTS_FAILED};
 use crate::report::Tolerances;
@@ -56,9 +58,16 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
             obstacle,
         );
     }
-    front.group = child::group(args.name.is_some());
-    front.member = format!("{:?}", args.name.as_ref().ok_or(&args.command));
-    (front.plan.needs, front.plan.name) = (args.needs, args.name);
+    let name = args.name.or_else(|| caller::test_name(&args.command));
+    front.group = child::group(name.is_some());
+    front.member = format!("{:?}", name.as_ref().ok_or(&args.command));
+    (front.plan.needs, front.plan.name) = (args.needs, name);
+    if !front.plan.per_binary {
+        front.ctest = Ctest::recognise(&args.command).unwrap_or_else(|why| {
+            warn(format_args!("ctest is watched as one test, as {why}"));
+            None
+        });
+    }
     let mut watcher = Command::new(env::current_exe()?);
     watcher.args([WATCH_ARGUMENT, ""]).args(&args.command);
     // The file may serve many commands. One that it does not serve at all hints at a mistake.
@@ -139,6 +148,8 @@ struct Front {
     /// The runs that a report shows with this one, and which of them this one replaces.
     group: Option<String>,
     member: String,
+    /// If the command is ctest, which then starts the watchers.
+    ctest: Option<Ctest>,
 }
 
 impl Front {
@@ -165,6 +176,7 @@ impl Front {
             budget,
             group: None,
             member: String::new(),
+            ctest: None,
             plan,
         })
     }
@@ -178,6 +190,10 @@ impl Front {
     ) -> Result<ExitCode> {
         let (run, lease, stand_in) = self.begin()?;
         self.baselines.tell_watchers(&run)?;
+        let mut session = None;
+        if let Some(ctest) = &self.ctest {
+            (command, session) = ctest.begin(&self.plan, &run).map(|it| (it.0, Some(it.1)))?;
+        }
         command.env(RUN_VARIABLE, &run.0);
         if let Some((bytes, source)) = &self.budget {
             let size = if *bytes == UNLIMITED {
@@ -189,19 +205,29 @@ impl Front {
                 .env(BUDGET_VARIABLE, size)
                 .env(SOURCE_VARIABLE, source);
         }
-        let ended = child::attend(&mut command, self.plan.runner, self.budget.take(), || {
-            run.records().exists()
-        });
+        let has_tested = || run.records().exists();
+        let ended = match session {
+            Some(_) => child::attend_ctest(&mut command),
+            None => child::attend(
+                &mut command,
+                self.plan.runner,
+                self.budget.take(),
+                has_tested,
+            ),
+        };
         let status = ended.with_context(|| format!("cannot start {:?}", command.get_program()))?;
         if status.code().is_none() {
             // Watchers that have outlived Cargo take this as the sign to stop their tests.
             lease.front.unlock()?;
             run.wait_for_watchers();
         }
+        if let Some(Err(error)) = session.map(|it| it.end(&self.plan, &run)) {
+            warn(format_args!("warning: {error:#}"));
+        }
 
         let notes = run.notes();
         let summary = Summary::read(&run, &notes);
-        if self.plan.runner != Runner::Run || summary.tests() > 1 {
+        if self.plan.runner != Runner::Run || self.ctest.is_some() || summary.tests() > 1 {
             summary.print();
         }
         leavings::print(&notes);
@@ -225,6 +251,9 @@ impl Front {
             child::end_like(status)
         } else if summary.failed_a_doc_test() {
             Ok(TESTS_FAILED.into())
+        } else if self.ctest.is_some() && summary.has_stopped() {
+            warn("the run fails: a test was stopped, although ctest took that for a pass");
+            Ok(ExitCode::FAILURE)
         } else {
             Ok(u8::from(!kept_to_baseline?).into())
         }

@@ -85,6 +85,10 @@ impl<'a> Summary<'a> {
         self.rows.values().filter(|row| row.is_test).count()
     }
 
+    pub fn has_stopped(&self) -> bool {
+        self.rows.values().any(|row| row.stopped)
+    }
+
     pub fn failed_a_doc_test(&self) -> bool {
         self.rows.values().any(|row| row.is_failed_doc_test)
     }
@@ -164,6 +168,7 @@ impl<'a> Summary<'a> {
 fn line_about(note: &Note) -> Option<String> {
     Some(match note {
         Note::Matched { .. }
+        | Note::Launched { .. }
         | Note::Outlived { .. }
         | Note::Remains { .. }
         | Note::Killed { .. } => return None,

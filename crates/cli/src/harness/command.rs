@@ -19,7 +19,7 @@ use crate::system;
 use crate::watcher::Watcher;
 
 /// What Automake, Meson and ctest's `SKIP_RETURN_CODE` take for a skip.
-const SKIPPED: u8 = 77;
+pub const SKIPPED: u8 = 77;
 /// As a shell has them.
 const CANNOT_START: u8 = 126;
 const NOT_FOUND: u8 = 127;

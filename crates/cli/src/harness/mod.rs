@@ -2,6 +2,7 @@
 //! ends; see [`crate::supervise::harness::Harness`].
 
 mod command;
+mod ctest;
 mod executable;
 mod libtest;
 mod nextest;
@@ -14,6 +15,7 @@ use std::{env, io};
 use anyhow::Result;
 
 use crate::cargo::WATCH_ARGUMENT;
+use crate::ctest::LAUNCH_ARGUMENT;
 use crate::plan::Runner;
 use crate::supervise::RELAY_ARGUMENT;
 use crate::watcher::Watcher;
@@ -24,6 +26,9 @@ pub fn serve_if_asked() -> Option<Result<ExitCode>> {
     if words.next_if_eq(RELAY_ARGUMENT).is_some() {
         let copied = io::copy(&mut io::stdin(), &mut io::stdout());
         return Some(Ok(u8::from(copied.is_err()).into()));
+    }
+    if words.next_if_eq(LAUNCH_ARGUMENT).is_some() {
+        return Some(ctest::run(words, by_harness));
     }
     if words.next_if_eq(WATCH_ARGUMENT).is_some() {
         let triple = words.next().unwrap_or_default();
@@ -38,9 +43,14 @@ pub fn serve_if_asked() -> Option<Result<ExitCode>> {
 
 fn serve(watcher: &Watcher) -> Result<ExitCode> {
     match watcher.plan.runner {
-        Runner::Run => command::run(watcher),
+        Runner::Run => by_harness(watcher).unwrap_or_else(|| command::run(watcher)),
         Runner::Nextest => nextest::run(watcher),
         Runner::Test if rustdoc::is_doc_test(watcher.program()) => rustdoc::run(watcher),
         Runner::Test => libtest::run(watcher),
     }
+}
+
+/// `None` if the command is of no known harness, or is to count as one test.
+fn by_harness(_watcher: &Watcher) -> Option<Result<ExitCode>> {
+    None
 }

@@ -27,15 +27,16 @@ pub struct Lease {
 }
 
 impl Store {
-    /// In Cargo's `target` folder. Without one, in the budget's folder, by the CMake build folder
-    /// or else the working folder.
+    /// In Cargo's `target` folder. Without one, in the budget's folder, by the CMake build folder,
+    /// the Go module or else the working folder.
     pub fn of(target: Option<&Path>) -> Self {
         let chosen = || std::path::absolute(env::var_os("CARGO_TARGET_DIR")?).ok();
         if let Some(target) = target.map(Into::into).or_else(chosen) {
             return Self(target.join("hostalloc"));
         }
         let here = env::current_dir().unwrap_or_default();
-        let build = (here.ancestors()).find(|folder| folder.join("CMakeCache.txt").is_file());
+        let above = |file| here.ancestors().find(|folder| folder.join(file).is_file());
+        let build = above("CMakeCache.txt").or_else(|| above("go.mod"));
         let folder = private_folder().unwrap_or_default();
         Self(folder.join(format!("from-{:016x}", digest(build.unwrap_or(&here)))))
     }
@@ -142,7 +143,7 @@ pub fn keep_records(run: Run, name: &str) -> io::Result<()> {
     fs::remove_dir_all(run.0)
 }
 
-fn digest(value: impl Hash) -> u64 {
+pub fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

@@ -25,6 +25,8 @@ pub enum Note {
     Crowded { binary: TestId, threads: usize },
     /// A binary's tests went on in a fresh process.
     PiledUp { binary: TestId },
+    /// ctest has started this test of its own.
+    Launched { test: String },
     /// A process was still running when its batch ended. `started` tells it from a later namesake.
     Outlived {
         pid: u32,

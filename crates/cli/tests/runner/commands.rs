@@ -64,44 +64,6 @@ fn a_runner_inside_a_watched_test_uses_its_share() {
 }
 
 #[test]
-fn the_cmake_recipe_in_the_manual_works() {
-    if !is_installed("cmake") {
-        return;
-    }
-    let manual =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/runner.md"))
-            .unwrap();
-    let recipe = manual
-        .split("```cmake\n")
-        .nth(1)
-        .unwrap()
-        .split("```")
-        .next()
-        .unwrap();
-    let project = Project::empty();
-    project.write(
-        "CMakeLists.txt",
-        format!(
-            "cmake_minimum_required(VERSION 3.16)\nproject(suite NONE)\nenable_testing()\n{recipe}
-             add_watched_test(modest true)\nadd_watched_test(huge true)\nadd_watched_test(hog sh -c \"{HOG}\")"
-        ),
-    );
-    project.configure(
-        "[[tests]]\nmatch = 'huge'\nneeds = '900TiB'\n[[tests]]\nmatch = 'hog'\nlimit = '50M'",
-    );
-    run(project
-        .command("cmake", "-B build")
-        .arg(format!("-DHOSTALLOC={HOSTALLOC}")))
-    .exits(0);
-    run(project
-        .command("ctest", "-j3 --output-on-failure")
-        .current_dir(project.path("build")))
-    .says("1 tests failed out of 3")
-    .says("huge (Skipped)")
-    .says("hostalloc: FAILED hog: held");
-}
-
-#[test]
 fn named_runs_of_one_parent_are_reported_together() {
     let project = Project::empty();
     let start = |number| {

@@ -181,3 +181,11 @@ pub fn is_installed(program: &str) -> bool {
     }
     is_there
 }
+
+/// The first block in `language` on a page of the manual.
+pub fn recipe(page: &str, language: &str) -> String {
+    let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
+    let text = fs::read_to_string(docs.join(page)).unwrap();
+    let (_, rest) = text.split_once(&format!("```{language}\n")).unwrap();
+    rest.split("```").next().unwrap().into()
+}

@@ -1,0 +1,28 @@
+
+# The build's own files call this in place of ctest's command, which is now `_add_test`.
+function(add_test)
+  # ctest knows the first by name. The second stands for a program that has not been built.
+  if(ARGC EQUAL 2 AND ARGV1 MATCHES "^NOT_AVAILABLE$|_NOT_BUILT(-[0-9a-f]+)?$")
+    _add_test("${ARGV0}" "${ARGV1}")
+    return()
+  endif()
+  set(words)
+  math(EXPR last "${ARGC} - 1")
+  foreach(index RANGE ${last})
+    set(word "${ARGV${index}}")
+    # A list would drop, split or join such words.
+    if("x${word}" MATCHES "^x$|^x${_hostalloc_escaped}|[][;\\]")
+      string(REPLACE "%" "%p" word "${word}")
+      string(REPLACE ";" "%s" word "${word}")
+      string(REPLACE "[" "%l" word "${word}")
+      string(REPLACE "]" "%r" word "${word}")
+      string(REPLACE "\\" "%b" word "${word}")
+      set(word "${_hostalloc_escaped}${word}")
+    endif()
+    set(words "${words};${word}")
+  endforeach()
+  _add_test("${ARGV0}" "${_hostalloc_launcher}" ${_hostalloc_argument} ${words})
+  if(_hostalloc_skip_line)
+    set_tests_properties("${ARGV0}" PROPERTIES SKIP_REGULAR_EXPRESSION "${_hostalloc_skip_line}")
+  endif()
+endfunction()
