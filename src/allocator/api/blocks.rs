@@ -1,6 +1,5 @@
 //! The list of live blocks.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::warn_unless_installed;
@@ -42,34 +41,30 @@ impl Block {
 /// Every live heap block, in order of address. Other threads wait while the map is read.
 ///
 /// The list itself is not in the list, is never refused, and belongs to no scope. Pinned buffers
-/// and reservations are not blocks. A block that another thread is resizing is listed as it was, so
-/// a newer one may have the same address.
+/// and reservations are not blocks. A block that another thread is resizing is listed at its old
+/// address, which a newer one may have too.
 pub fn live_blocks() -> Vec<Block> {
     warn_unless_installed();
     let (mut records, names) = snapshot();
     records.sort_unstable_by_key(|record| record.address);
     admission::internal(|| {
-        let names: HashMap<_, Arc<str>> = names
-            .iter()
-            .map(|(account, name)| (*account, name.to_string().into()))
-            .collect();
-        let block = |&Record {
-                         address,
-                         size,
-                         align,
-                         account,
-                         ..
-                     }| Block {
-            address,
-            size,
-            align,
-            scope: names.get(&account).cloned(),
+        let share = |(_, name): &(_, Name)| Arc::<str>::from(name.to_string());
+        let shared = Vec::from_iter(names.iter().map(share));
+        let block = |record: &Record| {
+            let named = names.binary_search_by_key(&record.account, |&(account, _)| account);
+            Block {
+                address: record.address,
+                size: record.size,
+                align: record.align,
+                scope: named.ok().map(|index| Arc::clone(&shared[index])),
+            }
         };
         records.iter().map(block).collect()
     })
 }
 
-/// Names are read under the same lock as the records, before an account's id can be reused.
+/// Names are read under the same lock as the records, before an account's id can be reused. They
+/// come in order of account.
 fn snapshot() -> (PageVec<Record>, PageVec<(AccountId, Name)>) {
     let mut ledger = ledger::lock();
     let mut records = ledger.records(|_, _| true);

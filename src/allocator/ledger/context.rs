@@ -38,11 +38,19 @@ pub fn attach(id: Option<AccountId>) {
 
 /// Runs `work` in `id`, whose handle the caller keeps meanwhile.
 pub fn enter<R>(id: AccountId, work: impl FnOnce() -> R) -> R {
-    let enter = |context: &mut Context, frame| {
-        context.entered = Some(id);
-        context.stack_base = frame;
-    };
-    with_context(enter, work)
+    /// Puts `work` in a frame of its own, below `outer`. A captured stack ends there.
+    #[inline(never)]
+    fn call<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    let outer = Restore::current();
+    switch_to(Context {
+        entered: Some(id),
+        stack_base: (&raw const outer).addr(),
+        ..outer.0
+    });
+    call(work)
 }
 
 /// Runs `work` outside every scope: for hostalloc's own caches.
@@ -52,13 +60,15 @@ pub fn unscoped<R>(work: impl FnOnce() -> R) -> R {
 
 /// Runs hostalloc's own `work`, whose requests are neither checked nor charged to a scope.
 pub fn internal<R>(work: impl FnOnce() -> R) -> R {
-    with_context(|context, _| context.is_internal = true, || unscoped(work))
+    let _outer = set_internal(true);
+    unscoped(work)
 }
 
 /// Runs a user's `work` from inside [`internal`], with the checks back on.
 #[cfg(feature = "macros")]
 pub fn as_user<R>(work: impl FnOnce() -> R) -> R {
-    with_context(|context, _| context.is_internal = false, work)
+    let _outer = set_internal(false);
+    work()
 }
 
 /// Sends this thread's next request down the slow path.
@@ -68,28 +78,32 @@ pub fn return_credit() {
     }
 }
 
-fn with_context<R>(change: impl FnOnce(&mut Context, usize), work: impl FnOnce() -> R) -> R {
-    struct Restore(Context);
+/// Goes back to its context when it is dropped, on a panic too.
+struct Restore(Context);
 
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            switch_to(self.0);
-        }
+impl Restore {
+    fn current() -> Self {
+        Self(ThreadState::get().context.get())
     }
-
-    /// Puts `work` in a frame of its own, below `outer`.
-    #[inline(never)]
-    fn call<R>(work: impl FnOnce() -> R) -> R {
-        work()
-    }
-
-    let outer = Restore(ThreadState::get().context.get());
-    let mut inner = outer.0;
-    change(&mut inner, (&raw const outer).addr());
-    switch_to(inner);
-    call(work)
 }
 
+impl Drop for Restore {
+    fn drop(&mut self) {
+        switch_to(self.0);
+    }
+}
+
+fn set_internal(is_internal: bool) -> Restore {
+    let outer = Restore::current();
+    switch_to(Context {
+        is_internal,
+        ..outer.0
+    });
+    outer
+}
+
+/// Out of line, since it would otherwise be copied four times into each use of [`internal`].
+#[inline(never)]
 fn switch_to(context: Context) {
     if ThreadState::get().context.replace(context).entered != context.entered {
         return_credit();

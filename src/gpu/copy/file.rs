@@ -3,11 +3,10 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::fs::File;
+use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{Read, Seek, Write};
-use std::path::Path;
-
-use tempfile::TempPath;
+use std::path::{Path, PathBuf};
 
 use super::guarded::{Buffer, GuardedSpan, Poison, Staging, guarded_bytes};
 use super::pattern::Pattern;
@@ -28,6 +27,15 @@ pub(super) struct Scratch {
     not_direct: Option<std::io::Error>,
 }
 
+/// Removes its file when it is dropped. The tempfile crate would add seconds to every user's build.
+struct TempPath(PathBuf);
+
+impl Drop for TempPath {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
 impl Scratch {
     pub(super) fn create(dir: &Path) -> Result<Self, Error> {
         let unusable = |cause| {
@@ -36,15 +44,15 @@ impl Scratch {
                 dir.display()
             ))
         };
-        let named = tempfile::Builder::new()
-            .prefix("hostalloc-copy-test-")
-            .tempfile_in(dir)
-            .map_err(unusable)?;
-        let (direct, not_direct) = match open_direct(named.path()) {
+        let random = RandomState::new().hash_one(std::process::id());
+        let path = dir.join(format!("hostalloc-copy-test-{random:x}"));
+        let plain = File::create_new(&path).map_err(unusable)?;
+        let name = TempPath(std::path::absolute(&path).unwrap_or(path));
+        let reopen = || File::options().read(true).write(true).open(&name.0);
+        let (direct, not_direct) = match open_direct(&name.0) {
             Ok(direct) => (direct, None),
-            Err(cause) => (named.reopen().map_err(unusable)?, Some(cause)),
+            Err(cause) => (reopen().map_err(unusable)?, Some(cause)),
         };
-        let (plain, name) = named.into_parts();
         Ok(Self {
             name: Cell::new(Some(name)),
             direct,

@@ -1,6 +1,6 @@
 //! Test data that depends on a seed and on position, written and checked on every core.
 
-use parking_lot::Mutex;
+use std::sync::Mutex;
 
 use crate::gpu::pinned::parallel::{self, CHUNK};
 
@@ -97,11 +97,11 @@ impl Pattern {
             let position = position + index * CHUNK;
             if !self.matches(position, chunk) {
                 let difference = self.describe(position, chunk);
-                let mut all = all.lock();
+                let mut all = all.lock().unwrap();
                 *all = Difference::merge(*all, difference);
             }
         });
-        all.into_inner()
+        all.into_inner().unwrap()
     }
 
     /// Has no early exit, so that the loop is vectorised.

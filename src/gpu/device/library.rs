@@ -15,7 +15,7 @@ pub(super) struct Library {
 }
 
 impl Library {
-    /// The library that the process has already, since a second copy would keep books of its own.
+    /// The library that the process has already, since a second copy would have a state of its own.
     /// Otherwise the first of `names` that opens: on the system's search path, then in `folders`.
     pub(super) fn open(names: &[&str], folders: &[PathBuf]) -> Result<Self, Error> {
         let known = names.iter().map(PathBuf::from).chain(mapped_kin(names));
@@ -62,8 +62,15 @@ impl Library {
     /// # Safety
     /// `F` is the function's true pointer type.
     pub(super) unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, Error> {
+        const { assert!(size_of::<F>() == size_of::<fn()>()) };
         // SAFETY: the caller vouches for the type, and the library is never unloaded.
-        let symbol = unsafe { self.loaded.get::<F>(name) };
+        Ok(unsafe { std::mem::transmute_copy(&self.untyped(name)?) })
+    }
+
+    /// Apart from [`function`](Self::function), so that it is compiled once and not for each type.
+    fn untyped(&self, name: &str) -> Result<unsafe extern "C" fn(), Error> {
+        // SAFETY: any function pointer has this size, and it is not called as this type.
+        let symbol = unsafe { self.loaded.get(name) };
         symbol.map(|symbol| *symbol).map_err(|_| {
             let message = format!("{} has no function {name}", self.path.display());
             Error::new(ErrorKind::Driver, message)

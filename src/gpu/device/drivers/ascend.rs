@@ -1,10 +1,9 @@
 //! Huawei NPUs, through ACL. It is never finalised, since that would end it for the whole process.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::ffi::{c_char, c_int};
 use std::ptr;
-
-use parking_lot::Mutex;
+use std::sync::Mutex;
 
 use crate::gpu::device::driver::{
     CaptureMode, Context, Driver, Peer, Place, RawStream, Registration, Span,
@@ -66,7 +65,7 @@ struct Ascend {
     acl: Acl,
     device_count: usize,
     /// The (device, peer) pairs that we enabled. ACL has no status for "already enabled".
-    peer_access: Mutex<BTreeSet<(usize, usize)>>,
+    peer_access: Mutex<HashSet<(usize, usize)>>,
 }
 
 pub(crate) fn load() -> Result<Box<dyn Driver>, Error> {
@@ -118,7 +117,7 @@ impl Ascend {
         let (Place::Device(one), Place::Device(other)) = (from.place, to.place) else {
             return false;
         };
-        let enabled = self.peer_access.lock();
+        let enabled = self.peer_access.lock().unwrap();
         one != other && !(enabled.contains(&(one, other)) && enabled.contains(&(other, one)))
     }
 }
@@ -268,7 +267,7 @@ impl Driver for Ascend {
 
     fn set_peer_access(&self, peer: Peer, enabled: bool) -> Result<bool, Error> {
         let pair = (self.current_device()?.unwrap_or_default(), peer.ordinal);
-        let mut pairs = self.peer_access.lock();
+        let mut pairs = self.peer_access.lock().unwrap();
         if pairs.contains(&pair) == enabled {
             return Ok(false);
         }

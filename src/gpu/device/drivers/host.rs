@@ -1,19 +1,16 @@
 //! Software devices in host memory, so that GPU code paths run on any machine.
 //!
-//! A stream is a thread that holds its copies until somebody waits for them. That is the latest
+//! A stream holds its copies until somebody waits for them. That is the latest
 //! that a real device may run them, so a missing wait shows every time and not now and then.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread::{self, JoinHandle};
-
-use parking_lot::Mutex;
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
 
 use crate::allocator::admission::internal;
+use crate::gpu::device::Error;
 use crate::gpu::device::driver::{Context, Driver, Peer, RawStream, Registration, Span};
 use crate::gpu::device::mapping::Mapping;
-use crate::gpu::device::{Error, ErrorKind};
 use crate::{Reservation, reserve};
 
 const DEVICE_COUNT: usize = 8;
@@ -26,51 +23,28 @@ thread_local! {
 #[derive(Default)]
 struct Host {
     /// Device memory by address. It is host memory after all, so it is admitted and counted.
-    allocations: Mutex<BTreeMap<usize, (Mapping, Reservation)>>,
+    allocations: Mutex<HashMap<usize, (Mapping, Reservation)>>,
     /// The enabled (device, peer) pairs.
-    peer_access: Mutex<BTreeSet<(usize, usize)>>,
+    peer_access: Mutex<HashSet<(usize, usize)>>,
 }
 
 pub(crate) fn load() -> Box<dyn Driver> {
     Box::new(Host::default())
 }
 
+#[derive(Default)]
 struct Stream {
-    commands: Sender<Command>,
-    thread: JoinHandle<()>,
+    /// Each copy's source and destination, in order.
+    held: Mutex<Vec<(Span, Span)>>,
 }
 
-enum Command {
-    Copy { from: Span, to: Span },
-    Finish { done: Sender<()> },
-}
-
-fn serve(commands: Receiver<Command>) {
-    let mut held = Vec::new();
-    for command in commands {
-        match command {
-            Command::Copy { from, to } => held.push((from, to)),
-            Command::Finish { done } => {
-                for (from, to) in held.drain(..) {
-                    // SAFETY: `enqueue`'s contract holds until `done` is answered.
-                    unsafe { to.start.copy_from_nonoverlapping(from.start, from.len) };
-                }
-                let _ = done.send(());
-            }
-        }
+impl Stream {
+    /// # Safety
+    /// `stream` came from `create_stream`, and is not destroyed while the result is in use.
+    unsafe fn of<'a>(stream: RawStream) -> &'a Self {
+        // SAFETY: the handle is a leaked box.
+        unsafe { &*stream.0.cast() }
     }
-}
-
-/// # Safety
-/// `stream` came from `create_stream`, and has not been destroyed.
-unsafe fn send(stream: RawStream, command: Command) -> Result<(), Error> {
-    // SAFETY: the handle is a leaked box.
-    let stream = unsafe { &*stream.0.cast::<Stream>() };
-    stream.commands.send(command).map_err(|_| stopped())
-}
-
-fn stopped() -> Error {
-    Error::new(ErrorKind::Driver, "the stream's thread has stopped")
 }
 
 impl Driver for Host {
@@ -101,12 +75,13 @@ impl Driver for Host {
         let start = mapping.span().start;
         self.allocations
             .lock()
+            .unwrap()
             .insert(start.addr(), (mapping, reservation));
         Ok(start)
     }
 
     unsafe fn free(&self, start: *mut u8) -> Result<(), Error> {
-        let _unmapped_after_unlocking = self.allocations.lock().remove(&start.addr());
+        let _unmapped_after_unlocking = self.allocations.lock().unwrap().remove(&start.addr());
         Ok(())
     }
 
@@ -124,32 +99,30 @@ impl Driver for Host {
 
     unsafe fn enqueue(&self, from: Span, to: Span, stream: RawStream) -> Result<(), Error> {
         // SAFETY: the trait's contract.
-        unsafe { send(stream, Command::Copy { from, to }) }
+        let stream = unsafe { Stream::of(stream) };
+        internal(|| stream.held.lock().unwrap().push((from, to)));
+        Ok(())
     }
 
     fn create_stream(&self) -> Result<RawStream, Error> {
-        let (commands, received) = mpsc::channel();
-        let thread = thread::Builder::new()
-            .name("hostalloc stream".into())
-            .spawn(|| internal(|| serve(received)))
-            .map_err(|cause| Error::system("start a stream's thread", cause))?;
-        Ok(RawStream(
-            Box::into_raw(Box::new(Stream { commands, thread })).cast(),
-        ))
+        Ok(RawStream(Box::into_raw(Box::<Stream>::default()).cast()))
     }
 
     unsafe fn synchronize(&self, stream: RawStream) -> Result<(), Error> {
-        let (done, wait) = mpsc::channel();
         // SAFETY: the trait's contract.
-        unsafe { send(stream, Command::Finish { done }) }?;
-        wait.recv().map_err(|_| stopped())
+        let stream = unsafe { Stream::of(stream) };
+        // The lock is kept throughout, so a second thread that waits also waits for these copies.
+        for (from, to) in stream.held.lock().unwrap().drain(..) {
+            // SAFETY: `enqueue`'s contract holds until this returns.
+            unsafe { self.copy(from, to) }?;
+        }
+        Ok(())
     }
 
     unsafe fn destroy_stream(&self, stream: RawStream) -> Result<(), Error> {
         // SAFETY: the handle is a leaked box, and is not used again.
-        let Stream { commands, thread } = *unsafe { Box::from_raw(stream.0.cast()) };
-        drop(commands);
-        thread.join().map_err(|_| stopped())
+        drop(unsafe { Box::<Stream>::from_raw(stream.0.cast()) });
+        Ok(())
     }
 
     fn can_access_peer(&self, _ordinal: usize, _peer: usize) -> Result<bool, Error> {
@@ -158,7 +131,7 @@ impl Driver for Host {
 
     fn set_peer_access(&self, peer: Peer, enabled: bool) -> Result<bool, Error> {
         let pair = (CURRENT_DEVICE.get(), peer.ordinal);
-        let mut pairs = self.peer_access.lock();
+        let mut pairs = self.peer_access.lock().unwrap();
         Ok(if enabled {
             pairs.insert(pair)
         } else {
