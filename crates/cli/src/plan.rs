@@ -85,7 +85,9 @@ pub struct Terms {
 impl Plan {
     /// The most specific wins.
     pub fn terms(&self, id: &TestId) -> Terms {
-        let entry = self.config.entry(id);
+        // An entry for a command's `--name` serves each of its cases that has none of its own.
+        let by_name = || self.config.entry(&id.with_test(self.name.as_ref()?));
+        let entry = self.config.entry(id).or_else(by_name);
         let file = self.config.path.display();
         let settings = settings::get();
         let limit = |bytes, source| Limit { bytes, source };

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, ExitStatus};
 use std::ptr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use libc::c_int;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -207,4 +207,26 @@ pub fn end_like(status: ExitStatus) -> ! {
     }
     unblock_signals();
     process::exit(SIGNAL_STATUS_BASE + signal)
+}
+
+/// As in `2030-01-31T23:59:59`, in local time or else in UTC.
+pub fn timestamp(time: SystemTime, is_local: bool) -> String {
+    let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH);
+    let seconds = since_epoch.unwrap_or_default().as_secs() as libc::time_t;
+    let split = if is_local {
+        libc::localtime_r
+    } else {
+        libc::gmtime_r
+    };
+    // SAFETY: `tm` is plain data, and both pointers are valid.
+    let parts = unsafe {
+        let mut parts: libc::tm = zeroed();
+        split(&seconds, &mut parts);
+        parts
+    };
+    let (year, month) = (parts.tm_year + 1900, parts.tm_mon + 1);
+    format!(
+        "{year}-{month:02}-{:02}T{:02}:{:02}:{:02}",
+        parts.tm_mday, parts.tm_hour, parts.tm_min, parts.tm_sec
+    )
 }

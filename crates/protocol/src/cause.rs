@@ -122,6 +122,8 @@ pub enum Cause {
         /// The file.
         source: String,
     },
+    /// A new process was asked to run it, and ended without doing so.
+    Vanished,
     /// It would have been skipped for this.
     SkipForbidden(Box<Cause>),
     /// A skip for this ended a binary that counts as one test.
@@ -213,6 +215,9 @@ impl fmt::Display for Cause {
                 f,
                 "not run, because {source} has changed since the tests began, and a new process \
                  of the old binary could damage it; run the tests again"
+            ),
+            Self::Vanished => f.write_str(
+                "not run, because a new process of its program had no test of that name",
             ),
             Self::SkipForbidden(cause) => {
                 write!(f, "skipped, and HOSTALLOC_ON_SKIP is `fail`: {cause}")

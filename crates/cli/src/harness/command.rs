@@ -21,8 +21,8 @@ use crate::watcher::Watcher;
 /// What Automake, Meson and ctest's `SKIP_RETURN_CODE` take for a skip.
 pub const SKIPPED: u8 = 77;
 /// As a shell has them.
-const CANNOT_START: u8 = 126;
-const NOT_FOUND: u8 = 127;
+pub const CANNOT_START: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
 
 /// Prepares the command, and says how to follow it.
 type Connect<'a> = Box<dyn FnMut(Command) -> io::Result<Launch> + 'a>;
@@ -127,8 +127,8 @@ impl Reader for Unheard {
     }
 }
 
-/// `hostalloc run`, on a command that is no known harness.
-pub fn run(watcher: &Watcher) -> Result<ExitCode> {
+/// What the command is called as one test.
+pub fn name(watcher: &Watcher) -> String {
     let binary = watcher.binary();
     let arguments = watcher
         .arguments()
@@ -138,19 +138,25 @@ pub fn run(watcher: &Watcher) -> Result<ExitCode> {
         .into_iter()
         .chain(arguments)
         .collect();
-    let id = binary.with_test(&watcher.plan.name.clone().unwrap_or(line.join(" ")));
+    watcher.plan.name.clone().unwrap_or(line.join(" "))
+}
+
+pub fn heed_skip_status(report: &mut Report, status: ExitStatus) {
+    if status.code() == Some(SKIPPED.into())
+        && report.verdict.cause().is_some_and(|it| !it.is_news())
+    {
+        report.verdict = Verdict::Skipped(Cause::Denied(format!("it exited with {SKIPPED}")));
+    }
+}
+
+/// `hostalloc run`, on a command that is no known harness.
+pub fn run(watcher: &Watcher) -> Result<ExitCode> {
+    let id = watcher.binary().with_test(&name(watcher));
     OneTest {
         // Only a name says that it is a test, which does no harm by running twice.
         can_repeat: watcher.plan.name.is_some(),
         handles_signals: true,
-        amend: |report, status| {
-            if status.code() == Some(SKIPPED.into())
-                && report.verdict.cause().is_some_and(|it| !it.is_news())
-            {
-                report.verdict =
-                    Verdict::Skipped(Cause::Denied(format!("it exited with {SKIPPED}")));
-            }
-        },
+        amend: heed_skip_status,
         skipped_status: SKIPPED,
         failed_status: 1,
         ..OneTest::new(watcher, id)

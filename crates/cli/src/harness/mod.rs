@@ -1,9 +1,12 @@
 //! The test harnesses. Each lists its tests, makes a command for some, and reports their starts and
 //! ends; see [`crate::supervise::harness::Harness`].
 
+mod catch2;
 mod command;
+mod cpp;
 mod ctest;
 mod executable;
+mod googletest;
 mod libtest;
 mod nextest;
 mod pipes;
@@ -51,6 +54,9 @@ fn serve(watcher: &Watcher) -> Result<ExitCode> {
 }
 
 /// `None` if the command is of no known harness, or is to count as one test.
-fn by_harness(_watcher: &Watcher) -> Option<Result<ExitCode>> {
-    None
+fn by_harness(watcher: &Watcher) -> Option<Result<ExitCode>> {
+    Some(match cpp::Framework::divided(watcher)? {
+        cpp::Framework::GoogleTest => googletest::run(watcher),
+        cpp::Framework::Catch2 { version } => catch2::run(watcher, version),
+    })
 }

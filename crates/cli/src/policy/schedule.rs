@@ -44,6 +44,8 @@ pub struct Aftermath {
     pub in_doubt: Vec<Test>,
     /// Failed, with their output lost.
     pub unheard: Vec<Test>,
+    /// The group whose set-up was running, if the harness knows.
+    pub setting_up: Option<usize>,
     /// The most that the process held.
     pub peak: usize,
 }
@@ -126,6 +128,18 @@ impl Schedule {
         self.queue.drain(..).collect()
     }
 
+    /// Queues another repetition of `tests`.
+    pub fn repeat(&mut self, tests: &[Test], known: &[Known]) {
+        let known = Vec::from_iter(tests.iter().map(|&test| known[test]));
+        for mut batch in batch::divide(&known, self.room) {
+            batch.tests.iter_mut().for_each(|it| *it = tests[*it]);
+            if batch.purpose == Purpose::Everything {
+                batch.purpose = Purpose::Part;
+            }
+            self.queue.push_back(batch);
+        }
+    }
+
     /// Takes in how `batch` went. `known` has every test of the binary.
     pub fn after(&mut self, batch: &Batch, left: Aftermath, known: &[Known]) -> Option<Finding> {
         if left.end == End::GaveUp {
@@ -192,7 +206,12 @@ impl Schedule {
             self.queue.push_front(self.again(test, 2, 0));
         }
         let has_begun = left.has_progress || !left.in_doubt.is_empty() || !suspects.is_empty();
-        self.false_starts = if has_begun { 0 } else { self.false_starts + 1 };
+        let is_in_rest = |&group: &usize| rest.iter().any(|&test| known[test].group == group);
+        let setting_up = left.setting_up.filter(is_in_rest);
+        self.false_starts = match has_begun || setting_up.is_some() {
+            true => 0,
+            false => self.false_starts + 1,
+        };
         let held = match left.end {
             End::Stopped { held } => Some(held),
             _ => None,
@@ -206,13 +225,17 @@ impl Schedule {
             }
             _ if !suspects.is_empty() => {}
             _ if !has_begun && !rest.is_empty() => {
-                let (group, gives_up) =
-                    (known[rest[0]].group, self.false_starts >= MOST_FALSE_STARTS);
+                let group = setting_up.unwrap_or(known[rest[0]].group);
+                let gives_up = self.false_starts >= MOST_FALSE_STARTS;
                 let lost = rest.extract_if(.., |test| gives_up || known[*test].group == group);
                 finding = Some(Finding::CannotBegin(lost.collect()));
             }
             End::Stopped { .. } if has_begun => finding = Some(Finding::PiledUp),
             _ => finding = Some(Finding::Unrepeated(Vec::new())),
+        }
+        // They shared a process only because they were listed after it had started.
+        for test in rest.extract_if(.., |test| known[*test].is_isolated) {
+            self.queue.push_back(batch::alone(test, 1, 0));
         }
         let has_rest = !rest.is_empty();
         if has_rest {

@@ -39,6 +39,7 @@ fn process(suite: &[Subject], batch: &Batch, verdicts: &mut [Vec<bool>]) -> Afte
         unstarted: batch.tests.clone(),
         in_doubt: Vec::new(),
         unheard: Vec::new(),
+        setting_up: None,
         peak: 0,
     };
     let mut kept = 0;

@@ -59,6 +59,7 @@ impl Running {
             self.samples.starts(),
             Vec::new(),
         );
+        self.fall_back_to_one_test(suite);
         let closing = self.reader.finish(status, &mut news);
         self.take_news(news, starts, harness, suite);
         for (owner, usage) in settled {
@@ -82,6 +83,7 @@ impl Running {
                 .iter()
                 .map(|name| suite.test(name))
                 .collect(),
+            setting_up: closing.setting_up.map(|name| suite.group(name)),
             peak: self.gauge.tree.peak,
         };
         match self.is_for_output() {

@@ -36,6 +36,19 @@ pub trait Harness {
     fn changed_source(&self) -> Option<String> {
         None
     }
+
+    /// No further batch starts once this many tests have failed, as with `--fail-fast`.
+    fn most_failures(&self) -> Option<usize> {
+        None
+    }
+
+    /// Whether the user has asked for another repetition, which would have this many `tests`.
+    fn repeats(&mut self, _tests: usize) -> bool {
+        false
+    }
+
+    /// Every test has its verdict. A later batch only measures, and must leave the results alone.
+    fn settle(&mut self) {}
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +69,8 @@ pub struct Listed {
     pub group: String,
     /// It is listed and reported, but does not run.
     pub is_ignored: bool,
+    /// It can be selected only by itself, or as part of the user's own command.
+    pub is_isolated: bool,
 }
 
 impl Listed {
@@ -64,6 +79,7 @@ impl Listed {
             name: name.into(),
             group: String::new(),
             is_ignored: false,
+            is_isolated: false,
         }
     }
 }
@@ -104,9 +120,22 @@ pub trait Reader {
     fn running_cases(&mut self, _processes: &[Pid]) -> Vec<String> {
         Vec::new()
     }
+
+    /// The name of the command as one test, if no harness has spoken from it. It is asked when the
+    /// process has been frozen or has ended.
+    fn unheard_command(&mut self) -> Option<String> {
+        None
+    }
+
+    /// Whether the frozen process may have gone on to tests that it could not report.
+    fn has_lost_track(&self) -> bool {
+        false
+    }
 }
 
 pub enum News {
+    /// The batch's tests begin one of several repetitions.
+    Repetition,
     Started(String),
     Ended {
         test: String,
@@ -114,6 +143,8 @@ pub enum News {
         /// How the harness shows it, if not by its name.
         label: Option<String>,
     },
+    /// The word on the oldest test that ended as [`Said::Unclear`], and has had none since.
+    Cleared(Said),
     /// For the sinks alone.
     Show(Event),
 }
@@ -124,10 +155,11 @@ pub enum Said {
     Passed,
     Failed,
     /// It began, and skipped itself for this reason.
-    #[allow(dead_code)]
     Skipped(String),
     /// It never ran, so it gets no record. The reason may be empty.
     Ignored(String),
+    /// It did not pass. [`News::Cleared`] says how, at the latest when the reader finishes.
+    Unclear,
 }
 
 pub struct Closing {
@@ -137,6 +169,8 @@ pub struct Closing {
     pub reports_ends: bool,
     /// Tests that failed, and whose captured output went with the process.
     pub unheard: Vec<String>,
+    /// The group whose set-up had begun, and none of whose tests had.
+    pub setting_up: Option<String>,
     /// Pipes that a process which lives on still writes to, and where that should go, if anywhere.
     pub pipes: Vec<(PipeReader, Option<Stream>)>,
 }
@@ -147,6 +181,7 @@ impl From<End> for Closing {
             end,
             reports_ends: true,
             unheard: Vec::new(),
+            setting_up: None,
             pipes: Vec::new(),
         }
     }

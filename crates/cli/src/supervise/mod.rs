@@ -15,6 +15,7 @@ mod muted;
 mod orphans;
 mod peers;
 mod pressure;
+mod probe;
 mod roster;
 mod running;
 mod sequel;
@@ -35,6 +36,7 @@ pub use finish::Exited;
 pub use growth::Growth;
 pub use orphans::RELAY_ARGUMENT;
 pub use pressure::{Load, Pressure};
+pub use probe::probe;
 
 use crate::events::{self, Event, Sink};
 use crate::meter::pace;
@@ -74,7 +76,7 @@ pub struct Conclusion {
     pub exited: Exited,
     /// All that it listed or ran.
     tests: Vec<String>,
-    was_asked_to_end: bool,
+    pub was_asked_to_end: bool,
 }
 
 /// Runs the tests of `harness`, and shows them through `sink`. If the run is cut short, this process
@@ -195,6 +197,7 @@ impl Supervisor<'_> {
             thread::sleep(pace::SHORTEST);
         }
         self.orphans.conclude(&self.suite);
+        self.harness.settle();
         Conclusion {
             was_asked_to_end: self.was_asked_to_end,
             ..self.sequel.conclude(self.suite)

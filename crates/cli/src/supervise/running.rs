@@ -169,6 +169,8 @@ impl Running {
                     let test = suite.test(&test);
                     steps.push(Step::End(test, self.trials.end(test), said, label));
                 }
+                News::Cleared(said) => steps.push(Step::Clear(said)),
+                News::Repetition => steps.push(Step::Repeat),
                 News::Show(event) => steps.push(Step::Show(event)),
             }
         }
@@ -178,10 +180,29 @@ impl Running {
                 Step::End(test, serial, said, label) => {
                     self.end_trial(test, serial, (said, label), harness, suite)
                 }
+                Step::Clear(said) => {
+                    if let Some((test, serial)) = self.trials.unclear.pop_front() {
+                        self.end_trial(test, Some(serial), (said, None), harness, suite)
+                    }
+                }
+                Step::Repeat => {
+                    self.is_single = false;
+                    suite.reopen(&self.turn.batch.tests);
+                }
                 Step::Record(serial) => self.record_if_final(serial, suite),
                 Step::Show(Event::Began { .. } | Event::Output(..)) if self.is_for_output() => {}
                 Step::Show(event) => suite.events.send(event),
             }
+        }
+    }
+
+    /// A program that turns out to run no harness is one test after all.
+    pub fn fall_back_to_one_test(&mut self, suite: &mut Suite) {
+        if self.trials.count == 0
+            && let Some(name) = self.reader.unheard_command()
+        {
+            (self.is_single, self.attribution) = (true, Attribution::Whole);
+            self.trials.begin(suite.test(&name));
         }
     }
 
@@ -208,11 +229,16 @@ impl Running {
         else {
             return;
         };
+        // A test that the user has named knows itself only by its label.
+        let names = [Some(&suite.entries[test].name), label.as_ref()];
+        let mut posted = |name: &String| self.inbox.as_mut()?.take(name);
+        trial.posted =
+            (trial.posted.take()).or_else(|| names.into_iter().flatten().find_map(&mut posted));
+        if said == Said::Unclear {
+            self.trials.unclear.push_back((test, serial));
+            return;
+        }
         trial.said = Some((said, label));
-        trial.posted = self
-            .inbox
-            .as_mut()
-            .and_then(|inbox| inbox.take(&suite.entries[test].name));
         let is_condemned = self
             .stop
             .as_ref()
@@ -322,6 +348,8 @@ impl Running {
 /// What a piece of news calls for, in the order in which it came.
 enum Step {
     End(Test, Option<Serial>, Said, Option<String>),
+    Clear(Said),
+    Repeat,
     Record(Serial),
     Show(Event),
 }

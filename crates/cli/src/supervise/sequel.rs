@@ -120,10 +120,11 @@ impl Sequel {
             [only] => suite.id(only).name().into(),
             _ => suite.binary.binary.clone(),
         };
-        let needs = batch
-            .tests
-            .first()
-            .and_then(|&test| suite.known[test].needs);
+        let needs = match batch.tests.first() {
+            Some(&test) => suite.known[test].needs,
+            None if harness.manner().lists_cheaply => None,
+            None => suite.terms_of(&batch).needs,
+        };
         Some(Turn::new(batch, name, needs, harness.manner().threads))
     }
 
@@ -170,6 +171,11 @@ impl Sequel {
                 && !left.in_doubt.contains(test)
         };
         left.unstarted = batch.tests.iter().copied().filter(is_unstarted).collect();
+        let has_given_up = left.end == End::GaveUp;
+        if (left.end, batch.purpose) == (End::Complete, Purpose::Part) {
+            let report = Verdict::Failed(Cause::Vanished).into();
+            suite.refuse(&left.unstarted, &report, Default::default());
+        }
         if is_broken && matches!(batch.purpose, Purpose::Everything | Purpose::Part) {
             let pile = Pile {
                 held: left.peak,
@@ -182,13 +188,30 @@ impl Sequel {
         {
             act_on(finding, cause, pile, suite);
         }
+        let failures = || suite.entries.iter().filter(|it| it.has_failed).count();
+        if has_given_up || harness.most_failures().is_some_and(|it| failures() >= it) {
+            self.schedule.abandon();
+        } else if self.schedule.is_empty() {
+            self.repeat(harness, suite);
+        }
+    }
+
+    /// A test that was stopped or crashed is left out, since it would cost a process each time.
+    fn repeat(&mut self, harness: &mut dyn Harness, suite: &mut Suite) {
+        let is_wanted = |&test: &Test| !suite.entries[test].is_retired;
+        let tests = Vec::from_iter((0..suite.entries.len()).filter(is_wanted));
+        if !tests.is_empty() && harness.repeats(tests.len()) {
+            suite.reopen(&tests);
+            self.schedule.repeat(&tests, &suite.known);
+        }
     }
 
     pub fn conclude(&self, suite: Suite) -> Conclusion {
         suite.remark_on_interruptions();
-        suite
-            .watcher
-            .note_matches((0..suite.entries.len()).map(|test| suite.id(test)));
+        let named = suite.watcher.plan.name.iter();
+        let named = named.map(|name| suite.binary.with_test(name));
+        let tests = (0..suite.entries.len()).map(|test| suite.id(test));
+        suite.watcher.note_matches(tests.chain(named));
         if let Err(error) = suite.learned.save() {
             let store = &suite.watcher.plan.store;
             warn(format_args!(
@@ -213,7 +236,15 @@ fn refuse(batch: &Batch, report: &Report, waited: std::time::Duration, suite: &m
                 suite.events.send(Event::Remark { test, remark });
             }
         }
-        (_, Some(cause)) if batch.tests.is_empty() => suite.fail_binary(cause.clone()),
+        (_, Some(cause)) if batch.tests.is_empty() => match &report.verdict {
+            // With no list of its tests, the program is skipped as one.
+            Verdict::Skipped(_) => {
+                let name = suite.watcher.plan.name.clone().unwrap_or_default();
+                let test = suite.test(&name);
+                suite.refuse(&[test], report, waited)
+            }
+            _ => suite.fail_binary(cause.clone()),
+        },
         _ => suite.refuse(&batch.tests, report, waited),
     }
 }

@@ -122,6 +122,7 @@ impl Running {
         suite: &mut Suite,
     ) {
         self.gauge.tree.freeze();
+        self.fall_back_to_one_test(suite);
         self.listen(harness, suite);
         let held = self.gauge.tree.held;
         let is_lone = self.is_single && self.trials.count == 1;
@@ -225,7 +226,7 @@ impl Running {
                 .inbox
                 .as_ref()
                 .is_some_and(|inbox| inbox.expects(&suite.entries[trial.test].name));
-        match has_attribute || trial.posted.is_some() {
+        match has_attribute || trial.posted.is_some() || self.reader.has_lost_track() {
             true => Evidence::default(),
             false => Evidence {
                 limit: suite.known[trial.test].limit,

@@ -20,7 +20,9 @@ pub struct Entry {
     /// Whether it has had its verdict.
     pub is_done: bool,
     pub is_ignored: bool,
-    has_failed: bool,
+    pub has_failed: bool,
+    /// The runner gave its verdict, so a repetition leaves it out.
+    pub is_retired: bool,
     has_start_record: bool,
     /// What ended its first attempt, and which of the suite's breaks that was.
     first_attempt: Option<(Cause, usize)>,
@@ -82,6 +84,7 @@ impl<'a> Suite<'a> {
             is_done: false,
             is_ignored: false,
             has_failed: false,
+            is_retired: false,
             has_start_record: false,
             first_attempt: None,
         });
@@ -91,9 +94,10 @@ impl<'a> Suite<'a> {
 
     pub fn add_listed(&mut self, listed: Vec<Listed>) -> Vec<Test> {
         let add = |listed: Listed| {
-            let (test, groups) = (self.test(&listed.name), self.groups.len());
+            let (test, group) = (self.test(&listed.name), self.group(listed.group));
             let known = &mut self.known[test];
-            known.group = *self.groups.entry(listed.group).or_insert(groups);
+            known.group = group;
+            known.is_isolated |= listed.is_isolated;
             if listed.is_ignored {
                 (known.needs, known.peak, known.kept) = (None, 0, 0);
                 self.entries[test].is_ignored = true;
@@ -101,6 +105,24 @@ impl<'a> Suite<'a> {
             test
         };
         listed.into_iter().map(add).collect()
+    }
+
+    /// Adds it if it is new.
+    pub fn group(&mut self, name: String) -> usize {
+        let count = self.groups.len();
+        *self.groups.entry(name).or_insert(count)
+    }
+
+    /// These, or else all, are to have another verdict.
+    pub fn reopen(&mut self, tests: &[Test]) {
+        let all = 0..if tests.is_empty() {
+            self.entries.len()
+        } else {
+            0
+        };
+        for test in tests.iter().copied().chain(all) {
+            self.entries[test].is_done = self.entries[test].is_retired;
+        }
     }
 
     pub fn id(&self, test: Test) -> TestId {
@@ -146,6 +168,7 @@ impl<'a> Suite<'a> {
         let verdict = verdict.heeding_skips(settings::get().on_skip == OnSkip::Fail);
         let entry = &mut self.entries[test];
         (entry.is_done, entry.has_failed) = (true, matches!(verdict, Verdict::Failed(_)));
+        entry.is_retired |= verdict.cause().is_some_and(Cause::is_news);
         self.has_failed |= entry.has_failed;
         self.last_verdict = verdict.clone();
         self.events.send(Event::Ended {

@@ -88,6 +88,8 @@ pub struct Trials {
     pub count: usize,
     /// For each that has begun: its test, its start and its end.
     pub history: Vec<(Test, Instant, Option<Instant>)>,
+    /// Those that have ended as [`Said::Unclear`], oldest first.
+    pub unclear: VecDeque<(Test, Serial)>,
     ownerless: VecDeque<(Serial, Test)>,
     stray_owners: VecDeque<Start>,
     by_owner: HashMap<Owner, Serial>,

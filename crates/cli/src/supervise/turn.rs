@@ -45,7 +45,7 @@ pub struct Turn {
 
 impl Turn {
     pub fn new(mut batch: Batch, name: String, needs: Option<usize>, threads: usize) -> Self {
-        let at_once = batch.threads.min(batch.tests.len());
+        let at_once = batch.threads.min(batch.tests.len()).max(1);
         batch.share_bytes = needs.map_or(batch.share_bytes, |needs| needs.saturating_mul(at_once));
         Self {
             is_narrowed: batch.threads < threads,

@@ -4,10 +4,13 @@
 
 mod batches;
 mod builds;
+mod catch2;
 mod commands;
 mod configuration;
+mod cpp;
 mod ctest;
 mod gate;
+mod googletest;
 mod held;
 mod leavings;
 mod like_cargo;

@@ -318,7 +318,7 @@ fn name_in(label: &str) -> String {
 fn printed(said: &Said) -> String {
     match said {
         Said::Passed => "ok\n".into(),
-        Said::Failed => "FAILED\n".into(),
+        Said::Failed | Said::Unclear => "FAILED\n".into(),
         Said::Ignored(reason) | Said::Skipped(reason) if reason.is_empty() => "ignored\n".into(),
         Said::Ignored(reason) | Said::Skipped(reason) => format!("ignored, {reason}\n"),
     }
@@ -376,7 +376,7 @@ mod tests {
             News::Show(Event::Captured { test, text }) => {
                 format!("{test}={:?} ", String::from_utf8_lossy(&text))
             }
-            News::Show(_) => String::new(),
+            _ => String::new(),
         };
         news.into_iter().map(word).collect::<String>() + &unheard.join(",")
     }
