@@ -133,6 +133,13 @@ pub struct Posted {
     pub refused: Option<Line>,
 }
 
+impl Posted {
+    /// It has them only if a refusal ended it.
+    pub fn has_lines(&self) -> bool {
+        !self.lines.is_empty() || self.refused.is_some()
+    }
+}
+
 /// Shows a run to people, or writes it down.
 pub trait Sink: Send {
     fn hear(&mut self, event: Event) -> io::Result<()>;

@@ -15,7 +15,7 @@ use hostalloc_protocol::line::Line;
 use hostalloc_protocol::record::{self, Record, shortened};
 
 use super::complaint::complaint;
-use crate::events::{Event, Measurement, Sink};
+use crate::events::{Event, Measurement, Posted, Sink};
 use crate::sampling::Stacks;
 use crate::sampling::symbols::Symbols;
 use crate::terminal::warn;
@@ -103,6 +103,15 @@ impl<'a> Recorder<'a> {
     /// The sampler's picture has all memory. The allocator's serves where it refused a request, or
     /// where it saw what the sampler could not.
     fn name_peak(&mut self, test: &mut Measurement) -> Peak {
+        if let Some(posted) = test.posted.as_ref().filter(|posted| posted.has_lines()) {
+            // The samples include what the attribute took to name those lines.
+            test.usage = None;
+            return Peak {
+                bytes: 0,
+                lines: posted.lines.clone(),
+                refused: posted.refused.clone(),
+            };
+        }
         let is_wanted = |bytes| test.report.is_about_memory || bytes >= SMALLEST_NAMED_BYTES;
         let sampled = test.usage.as_ref().map_or(0, |usage| usage.peak);
         let picture = test
@@ -128,21 +137,10 @@ impl<'a> Recorder<'a> {
             .as_ref()
             .map(|scene| &scene.stacks)
             .or(at_peak.map(|it| &it.at_peak));
-        let posted = test
-            .posted
-            .as_mut()
-            .filter(|posted| !posted.lines.is_empty() || posted.refused.is_some());
-        let (lines, refused) = match posted {
-            Some(posted) => (std::mem::take(&mut posted.lines), posted.refused.take()),
-            None => (
-                stacks.map(|stacks| self.name(stacks)).unwrap_or_default(),
-                None,
-            ),
-        };
         Peak {
             bytes: sampled as u64,
-            lines,
-            refused,
+            lines: stacks.map(|stacks| self.name(stacks)).unwrap_or_default(),
+            refused: None,
         }
     }
 
@@ -204,6 +202,7 @@ impl Sink for Recorder<'_> {
 fn unmeasured(test: &Measurement) -> Option<String> {
     let why = match (&test.usage, &test.absence) {
         _ if test.process.is_some() || test.time.is_none() => return None,
+        _ if test.posted.as_ref().is_some_and(Posted::has_lines) => return None,
         (Some(usage), _) if !usage.is_uncertain => return None,
         (Some(_), _) => "threads that several tests share took memory while it ran".into(),
         (None, Some(absence)) => format!("it shared its process, and {absence}"),

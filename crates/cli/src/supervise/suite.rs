@@ -239,6 +239,10 @@ impl<'a> Suite<'a> {
 
     /// Notes that these lose their attempt to `cause`, and will run again.
     pub fn interrupt(&mut self, tests: &[Test], cause: &Cause, culprit: Option<Test>) {
+        let cause = match cause {
+            Cause::NotRunAgain(shortage) => shortage,
+            other => other,
+        };
         for &test in tests {
             let entry = &mut self.entries[test];
             entry
