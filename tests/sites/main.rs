@@ -1,6 +1,8 @@
 //! The lines that hold memory, through the real allocator. The ignored tests are subjects, which
 //! the others run in a process of their own.
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod foreign_code;
 mod known;
 mod leaks;
 mod peak;

@@ -226,16 +226,18 @@ impl Samples {
     }
 
     /// What holds real memory now, for `owner` or else the whole batch. Call it before the kill.
+    /// Less than a MiB is no cause of a stop, and gives no stacks.
     pub fn resident_stacks(&mut self, owner: Option<Owner>) -> Stacks {
         self.is_over = true;
         self.with_books(|books| {
             let samples = books.resident(owner.map(|it| it.0 as usize)).into_iter();
             let (bytes, stacks) =
                 (books.catalogue).add_up(samples.map(|(stack, it)| (stack, it.estimate)));
-            if bytes < SMALLEST_SIGN_OF_LIFE {
-                look_for_unsampled(books);
+            if bytes >= SMALLEST_SIGN_OF_LIFE {
+                return stacks;
             }
-            stacks
+            look_for_unsampled(books);
+            Stacks::default()
         })
     }
 

@@ -26,6 +26,13 @@ pub struct Call<'a> {
     pub module: &'a Module<'a>,
 }
 
+impl Call<'_> {
+    /// The address of the calling function.
+    pub fn function(&self) -> Option<usize> {
+        Some(tables::find_entry(self.module, self.return_address.wrapping_sub(1))?.0)
+    }
+}
+
 /// Gives `visit` each call, starting with the one to this function, until it returns false.
 #[inline(never)]
 pub fn walk(mut visit: impl FnMut(&Call<'_>) -> bool) {
@@ -159,6 +166,7 @@ mod tests {
         }
         let (mut ours, mut systems) = (Vec::new(), Vec::new());
         super::walk(|call| {
+            assert!(!ours.is_empty() || call.function() == Some(both_stacks as *const () as usize));
             ours.push(call.return_address);
             true
         });

@@ -13,7 +13,7 @@ const MOST_REMEMBERED: usize = 4;
 /// How to find the caller of the instruction at `pc`.
 #[inline(never)]
 pub fn rule_at(module: &Module<'_>, pc: usize) -> Option<Rule> {
-    let mut entry = Reader(module.bytes_from(find_entry(module, pc)?)?).record()?;
+    let mut entry = Reader(module.bytes_from(find_entry(module, pc)?.1)?).record()?;
     let common = entry.address().wrapping_sub(entry.u32()? as usize);
     let common = Common::parse(Reader(module.bytes_from(common)?).record()?)?;
     let start = entry.pointer(common.pointer_encoding)?;
@@ -26,8 +26,8 @@ pub fn rule_at(module: &Module<'_>, pc: usize) -> Option<Rule> {
     common.run(entry, initial, offset as u64)
 }
 
-/// The address of the last entry that starts at or before `pc`.
-fn find_entry(module: &Module<'_>, pc: usize) -> Option<usize> {
+/// The last function that starts at or before `pc`, and the address of its entry.
+pub fn find_entry(module: &Module<'_>, pc: usize) -> Option<(usize, usize)> {
     let mut index = Reader(module.unwind_index()?);
     let base = index.address();
     let [1, section_encoding, count_encoding, INDEX_ENCODING] = index.array()? else {
@@ -40,7 +40,8 @@ fn find_entry(module: &Module<'_>, pc: usize) -> Option<usize> {
         base.wrapping_add_signed((u64::from_le_bytes(*row) >> shift) as i32 as isize)
     };
     let after = rows.partition_point(|row| column(row, 0) <= pc);
-    Some(column(rows.get(after.checked_sub(1)?)?, 32))
+    let row = rows.get(after.checked_sub(1)?)?;
+    Some((column(row, 0), column(row, 32)))
 }
 
 /// A common information entry.

@@ -96,6 +96,8 @@ pub fn take(process: &Process, address: usize, bytes: usize, weight: usize, kind
         account: thread.account(process) as u8,
         is_exact: weight == bytes,
     };
+    // The block in hand may be gone in a moment, and must not look like a climb.
+    thread.sampled(process, elder != 0 || kind == Kind::Mapping);
     process.with_scratch(|scratch| {
         let Some(frames) = stack::capture(process, scratch, kind) else {
             return;
@@ -125,7 +127,6 @@ pub fn take(process: &Process, address: usize, bytes: usize, weight: usize, kind
         process.tell_with(event, frames);
     });
     thread.previous.set((address, sample.number));
-    thread.sampled(process, elder != 0 || kind == Kind::Mapping);
     thread.is_sampling.set(false);
 }
 

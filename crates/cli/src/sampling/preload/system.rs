@@ -153,8 +153,10 @@ pub fn touched(address: usize, bytes: usize, states: &mut [u8]) -> usize {
         if unsafe { call(MINCORE, arguments) }.is_none() {
             return UNMEASURED;
         }
-        let absent = states.iter().take(len).map(|state| usize::from(!state & 1));
-        untouched += absent.sum::<usize>() * stride * page;
+        // A sum that fits a byte is one that the compiler can make for many pages at once.
+        let parts = states.get(..len).unwrap_or_default().chunks(128);
+        let resident = parts.map(|part| part.iter().fold(0u8, |sum, it| sum + (it & 1)));
+        untouched += (len - resident.map(usize::from).sum::<usize>()) * stride * page;
     }
     match bytes.saturating_sub(untouched) {
         touched @ ..SMALLEST_DOUBTED => touched,

@@ -130,7 +130,7 @@ impl Thread {
         Some(weight).filter(|&weight| weight > 0)
     }
 
-    /// Adjusts the pace after a sample.
+    /// Adjusts the pace for a sample that is being taken.
     pub fn sampled(&self, process: &Process, did_previous_last: bool) {
         if self.paced_owner.get() != self.account(process) {
             self.begin_pace(process);
