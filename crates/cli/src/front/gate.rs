@@ -1,10 +1,12 @@
 //! Holds a run against its baseline, and saves a new one.
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
+use std::ffi::OsString;
+use std::path::Path;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use hostalloc_protocol::TestId;
+use hostalloc_protocol::{TestId, without_hash};
 
 use crate::cargo::Workspace;
 use crate::config::Config;
@@ -13,10 +15,35 @@ use crate::report::{Gate, GateArgs, Ranking, Tolerances};
 use crate::store::learned;
 use crate::store::run::Run;
 
+/// With these arguments, a harness still runs all of its tests.
+const NEUTRAL_WORDS: [&str; 4] = ["-m", "pytest", "-q", "-v"];
+const NEUTRAL_PREFIXES: [&str; 9] = [
+    "--gtest_output=",
+    "--gtest_color=",
+    "--gtest_brief",
+    "--gtest_shuffle",
+    "--gtest_random_seed=",
+    "--junitxml=",
+    "--output-on-failure",
+    "-j",
+    "-n",
+];
+/// These choose among a harness's tests.
+const SELECTING_VARIABLES: [&str; 6] = [
+    "GTEST_FILTER",
+    "GTEST_FLAGFILE",
+    "GTEST_TOTAL_SHARDS",
+    "PYTEST_ADDOPTS",
+    "TESTBRIDGE_TEST_ONLY",
+    "TEST_TOTAL_SHARDS",
+];
+
 /// What `--baseline` and `--save-baseline` ask of a run.
 pub struct Baselines {
     args: GateArgs,
     gate: Option<(Gate, Tolerances)>,
+    /// Under `hostalloc run`, the command as one test, if nothing narrows what it runs.
+    unfiltered_command: Option<TestId>,
 }
 
 impl Baselines {
@@ -32,7 +59,39 @@ impl Baselines {
                 gate.isolated_and_whole_binaries();
         }
         let args = args.clone();
-        Ok(Self { args, gate })
+        Ok(Self {
+            args,
+            gate,
+            unfiltered_command: None,
+        })
+    }
+
+    /// For `hostalloc run`. A command that was one test in the baseline is one again.
+    pub fn note_command(&mut self, command: &[OsString], plan: &mut Plan) {
+        let program = Path::new(&command[0])
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy();
+        let mut line = Vec::from_iter(command.iter().map(|word| word.to_string_lossy()));
+        line[0] = without_hash(&program).into();
+        let id = TestId {
+            package: String::new(),
+            binary: line[0].to_string(),
+            test: plan.name.clone().unwrap_or(line.join(" ")),
+        };
+        let was_whole = |(gate, _): &(Gate, _)| gate.has_whole_command(&id, plan.name.is_some());
+        plan.per_binary |= !plan.isolate && self.gate.as_ref().is_some_and(was_whole);
+
+        let is_neutral = |word: &str| {
+            NEUTRAL_WORDS.contains(&word)
+                || NEUTRAL_PREFIXES.iter().any(|start| word.starts_with(start))
+        };
+        let is_unfiltered = plan.name.is_none()
+            && line[1..].iter().all(|word| is_neutral(word))
+            && SELECTING_VARIABLES
+                .iter()
+                .all(|name| env::var_os(name).is_none());
+        self.unfiltered_command = is_unfiltered.then_some(id);
     }
 
     pub fn tell_watchers(&self, run: &Run) -> Result<()> {
@@ -44,7 +103,8 @@ impl Baselines {
         (gate.hand_over(&run.0, tolerances)).context("cannot pass the baseline on")
     }
 
-    /// Says whether no test has grown. A run that `is_full` left no test out.
+    /// Says whether no test has grown. A run that `is_full` left no test out, unless a command
+    /// had a filter.
     pub fn conclude(&self, run: &Run, runner: Runner, tests: usize, is_full: bool) -> Result<bool> {
         if self.gate.is_none() && !self.args.saves() {
             return Ok(true);
@@ -57,10 +117,20 @@ impl Baselines {
         let verdict =
             (self.gate.as_ref()).map(|(gate, tolerances)| gate.judge_run(&ranking, tolerances));
         let rosters = rosters(run);
+        let ids = || ranking.tests.iter().map(|(key, _)| key.id());
+        // Other commands may save into the same file, so only this one's programs lose entries.
+        let programs: HashSet<String> = match &self.unfiltered_command {
+            Some(command) if !ids().any(|id| id == *command) => ids().map(|id| id.binary).collect(),
+            _ => HashSet::new(),
+        };
         self.args.save(&ranking, |id, kind| {
-            let roster = rosters.get(&binary_key(id, kind));
-            // Only `cargo test` starts every binary, even one whose tests are all left out.
-            is_full && roster.map_or(runner == Runner::Test, |tests| !tests.contains(&id.test))
+            is_full
+                && match rosters.get(&binary_key(id, kind)) {
+                    Some(tests) => !tests.contains(&id.test),
+                    // Only `cargo test` starts every binary, even one whose tests are all left out.
+                    None if runner == Runner::Test => true,
+                    None => programs.contains(&id.binary) && !id.test.contains("DISABLED_"),
+                }
         })?;
         verdict.unwrap_or(Ok(true))
     }

@@ -62,6 +62,7 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     front.group = child::group(name.is_some());
     front.member = format!("{:?}", name.as_ref().ok_or(&args.command));
     (front.plan.needs, front.plan.name) = (args.needs, name);
+    front.baselines.note_command(&args.command, &mut front.plan);
     if !front.plan.per_binary {
         front.ctest = Ctest::recognise(&args.command).unwrap_or_else(|why| {
             warn(format_args!("ctest is watched as one test, as {why}"));
@@ -235,7 +236,10 @@ impl Front {
         {
             warn_of_idle_entries(&self.plan.config, &notes);
         }
-        let is_full = self.plan.runner != Runner::Run && has_seen_all(status.success(), &notes);
+        let is_full = match self.plan.runner {
+            Runner::Run => status.success(),
+            _ => has_seen_all(status.success(), &notes),
+        };
         let kept_to_baseline = match status.code() {
             Some(_) => (self.baselines).conclude(&run, self.plan.runner, summary.tests(), is_full),
             None => Ok(true),

@@ -91,6 +91,7 @@ pub fn supervise(
     let tests = &conclusion.tests;
     let bookmark = bookmark.filter(|_| !conclusion.was_asked_to_end);
     if watcher.plan.saves_baseline
+        && watcher.plan.runner != Runner::Run
         && let Err(error) = roster::write(watcher, harness.binary(), tests)
     {
         warn(format_args!(

@@ -129,6 +129,17 @@ fn memory_outside_the_heap_is_gated_by_default() {
 }
 
 #[test]
+fn a_held_size_that_the_looks_cut_short_is_raised_to_the_sampled_one() {
+    let seen = |held| json!({"held_bytes": held * MIB, "sampled_bytes": 100 * MIB});
+    assert_says(judge(seen(85), seen(101), ""), 0, "0 of 2");
+    assert_says(
+        judge(seen(85), seen(130), ""),
+        1,
+        "to 130.0 MiB held\n  outside the heap",
+    );
+}
+
+#[test]
 fn a_large_resident_size_excuses_no_growth() {
     let seen = |held| json!({"held_bytes": held * MIB, "resident_bytes": 200 * MIB});
     assert_says(judge(seen(10), seen(150), ""), 1, "to 150.0 MiB held");

@@ -224,3 +224,73 @@ fn doc_tests_with_their_own_main_are_told_apart() {
         .says("1 of 2")
         .says("(own main 2): from 1");
 }
+
+/// Builds the program `cases`, whose cases each hold as many MiB as the variable of their name says.
+fn build_cases(project: &Project, names: &str) -> bool {
+    if !is_installed("c++") || !std::path::Path::new("/usr/include/gtest/gtest.h").exists() {
+        hostalloc::__private::say(format_args!("SKIPPED: GoogleTest is not installed"));
+        return false;
+    }
+    let source = r#"
+        #include <gtest/gtest.h>
+        #include <unistd.h>
+        static std::vector<char> slow_start(64 << 20, 1);
+        static void hold(const char* mib) {
+            std::vector<char> block(size_t(atoi(mib ? mib : "16")) << 20, 1);
+            usleep(100000);
+        }
+        #define CASE(name) TEST(Suite, name) { hold(getenv(#name)); }
+    "#;
+    project.write("cases.cpp", format!("{source}\n{names}"));
+    run(&mut project.command("c++", "-g cases.cpp -o cases -lgtest_main -lgtest -pthread"))
+        .exits(0);
+    true
+}
+
+#[test]
+fn googletest_cases_are_saved_and_gated_one_by_one() {
+    let project = Project::empty();
+    if !build_cases(&project, "CASE(A) CASE(B) CASE(DISABLED_C)") {
+        return;
+    }
+    let save = |rest: &str| {
+        project
+            .hostalloc(&format!("run --save-baseline base.json -- {rest}"))
+            .exits(0)
+    };
+    save("./cases --gtest_also_run_disabled_tests");
+    save("true");
+    let with_b = |mib: &str, rest: &str| {
+        let words = format!("run --baseline base.json -- ./cases {rest}");
+        run(project.command(HOSTALLOC, &words).env("B", mib))
+    };
+    with_b("16", "--gtest_filter=*.B")
+        .exits(0)
+        .says("0 of 1 tests");
+    let ran = with_b("32", "--gtest_output=xml:out.xml").exits(1);
+    assert_eq!(
+        ran.out.matches("[       OK ] Suite.B").count(),
+        1,
+        "{ran:?}"
+    );
+    ran.says("1 of 2 tests grew past the tolerance, most of all Suite.B:");
+    let xml = fs::read_to_string(project.path("out.xml")).unwrap();
+    assert_eq!(xml.matches("<testcase ").count(), 3, "{xml}");
+
+    project.write(
+        "base.json",
+        saved(&project).replace("Suite.A", "Suite.Gone"),
+    );
+    let entries =
+        || ["Suite.Gone", "Suite.DISABLED_C", "\"true\":"].map(|it| saved(&project).contains(it));
+    save("./cases --gtest_filter=*.B");
+    assert_eq!(entries(), [true; 3]);
+    save("./cases");
+    assert_eq!(entries(), [false, true, true]);
+
+    // As the last release measured it.
+    project.hostalloc("run --per-binary -- ./cases").exits(0);
+    project.write("base.json", project.hostalloc("report --format json").out);
+    with_b("16", "").exits(0).says("0 of 1 tests");
+    with_b("64", "").exits(1).says("most of all cases:");
+}

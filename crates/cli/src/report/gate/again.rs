@@ -4,22 +4,34 @@
 //! whose threads race has no single peak, so a baseline gets the highest of several, and the gate
 //! tries several times.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use hostalloc_protocol::record::{Event, Record};
 
 use super::baseline::Earlier;
-use super::{Gate, Tolerance, gated_rows, matching};
+use super::{Figure, Gate, Growth, Tolerance, gated_rows, matching};
 use crate::report::Tolerances;
 use crate::report::lines::InternedStack;
 use crate::report::peak::{SMALL_BYTES, noise_bytes};
 use crate::report::ranking::{Ranking, Row};
 use crate::report::runs::{Interners, RowOutcome, Runs};
 
-/// How often a test with other threads is measured again, since two runs may agree by chance.
-const TRIES_WITH_THREADS: u32 = 3;
+/// How often a test is measured again if its figure depends on timing, since two runs may agree by
+/// chance.
+const TRIES_IF_TIMED: u32 = 3;
+/// A brief peak of up to this much is held in one run, and falls between two looks in another.
+const BRIEF_PEAK_BYTES: u64 = 12 << 20;
 /// The same for a test whose measurements have differed.
 const MOST_TRIES: u32 = 10;
+
+/// How the names of functions that run a test begin, in GoogleTest, Catch2 and Python.
+const TEST_FUNCTIONS: [&str; 5] = [
+    "TestBody",
+    "CATCH2_INTERNAL_TEST",
+    "C_A_T_C_H_",
+    "____C_A_T_C_H_",
+    "_PyEval",
+];
 
 /// A test to measure again.
 pub struct Request {
@@ -76,7 +88,10 @@ impl Remeasurement {
             ),
             None => (rows.iter().map(|&row| (row, None)).collect(), Vec::new()),
         };
-        let grown = HashSet::<_>::from_iter(grown.iter().map(|growth| &growth.row.0));
+        let may_be_brief =
+            |it: &Growth| it.figure == Figure::Held && it.amount() <= BRIEF_PEAK_BYTES;
+        let grown =
+            HashMap::<_, _>::from_iter(grown.iter().map(|it| (&it.row.0, may_be_brief(it))));
         let mut requests = Vec::new();
         for (row @ (key, runs), found) in matches {
             let earlier =
@@ -87,7 +102,8 @@ impl Remeasurement {
                 continue;
             } else if runs.unmeasured.is_some() || (has_only_held && runs.held_bytes.is_none()) {
                 Aim::AnyFigure
-            } else if grown.contains(key) || earlier.is_some_and(|it| may_hide_growth(it, runs)) {
+            } else if grown.contains_key(key) || earlier.is_some_and(|it| may_hide_growth(it, runs))
+            {
                 Aim::CheckGrowth
             } else if self.gate.is_none() && has_other_threads(row) {
                 Aim::Highest
@@ -100,7 +116,7 @@ impl Remeasurement {
                 // First with the others, and then alone.
                 Aim::AnyFigure => 2,
                 _ if progress.has_varied => MOST_TRIES,
-                _ if has_other_threads(row) => TRIES_WITH_THREADS,
+                _ if has_other_threads(row) || grown.get(key) == Some(&true) => TRIES_IF_TIMED,
                 _ => 1,
             };
             if progress.is_given_up || progress.tries >= most_tries {
@@ -189,7 +205,11 @@ fn has_other_threads((key, runs): &Row) -> bool {
             .frames
             .iter()
             .filter_map(|frame| frame.function.rsplit("::").next());
-        names.any(|name| name == function || name.starts_with("TestBody"))
+        names.any(|name| {
+            name == function
+                || name == "main"
+                || TEST_FUNCTIONS.iter().any(|start| name.starts_with(start))
+        })
     };
     let elsewhere = runs.stacks().iter().filter(|stack| !is_the_tests(stack));
     let bytes = elsewhere

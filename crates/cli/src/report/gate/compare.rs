@@ -145,7 +145,11 @@ impl Comparison<'_> {
         let (before, now) = match figure {
             Figure::Counted => (earlier.counted?, runs.demand_bytes()?),
             Figure::Sampled => (earlier.sampled?, runs.sampled_bytes?),
-            Figure::Held => (earlier.held?, runs.held_bytes?),
+            // Looks at a process can miss the top of a peak, but it held what was sampled in it.
+            Figure::Held => (
+                earlier.held?.max(earlier.sampled.unwrap_or(0)),
+                runs.held_bytes?,
+            ),
             Figure::Resident => (earlier.resident?, runs.resident_bytes?),
             Figure::Allocations if earlier.setup.is_unknown() != runs.setup.is_unknown() => {
                 return None;

@@ -148,6 +148,20 @@ impl Gate {
         (isolated, whole)
     }
 
+    /// Whether the baseline has the command `id` as one test, and none of its cases. An entry that
+    /// `is_named` and was sampled may be a program's one selected case.
+    pub fn has_whole_command(&self, id: &TestId, is_named: bool) -> bool {
+        let mut entries = self
+            .baseline
+            .iter()
+            .filter(|(key, _)| key.binary.name == id.binary);
+        let has_cases = (entries.clone()).any(|(key, it)| {
+            !key.test.is_empty() && it.setup.runner.as_deref() != Some(COMMAND_RUNNER)
+        });
+        !has_cases
+            && entries.any(|(key, it)| *key.test == id.test && !(is_named && it.sampled.is_some()))
+    }
+
     /// Judges what the runner has just run, and says what it found.
     pub fn judge_run(&self, ranking: &Ranking, tolerances: &Tolerances) -> Result<bool> {
         self.compare(ranking, tolerances).conclude()
