@@ -121,6 +121,8 @@ pub struct Scene {
     pub files: Option<Remains>,
     /// The cases that were running in a command that counts as one test.
     pub cases: Vec<String>,
+    /// The line at which an interpreted test stood.
+    pub place: Option<String>,
 }
 
 /// What a test with the attribute or the C interface recorded of itself, besides its report.

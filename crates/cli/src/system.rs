@@ -180,6 +180,19 @@ pub fn send(pid: Pid, signal: c_int) {
     let _ = try_send(pid, signal);
 }
 
+/// Any thread may take a signal that is sent to the process.
+pub fn send_to_main_thread(pid: Pid, signal: c_int) {
+    // SAFETY: the call takes no pointers.
+    unsafe {
+        libc::syscall(
+            libc::SYS_tgkill,
+            pid as libc::pid_t,
+            pid as libc::pid_t,
+            signal,
+        )
+    };
+}
+
 pub fn try_send(pid: Pid, signal: c_int) -> io::Result<()> {
     // SAFETY: the call takes no pointers.
     match unsafe { libc::kill(pid as libc::pid_t, signal) } {

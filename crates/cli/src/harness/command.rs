@@ -15,7 +15,7 @@ use crate::supervise::harness::{
     Closing, Harness, Launch, Listed, Manner, News, Reader, Selection,
 };
 use crate::supervise::{Exited, supervise};
-use crate::system;
+use crate::system::{self, Pid};
 use crate::watcher::Watcher;
 
 /// What Automake, Meson and ctest's `SKIP_RETURN_CODE` take for a skip.
@@ -124,6 +124,10 @@ impl Reader for Unheard {
             reports_ends: false,
             ..End::Complete.into()
         }
+    }
+
+    fn running_cases(&mut self, processes: &[Pid]) -> Vec<String> {
+        super::pytest::running_tests(processes)
     }
 }
 

@@ -10,6 +10,7 @@ mod googletest;
 mod libtest;
 mod nextest;
 mod pipes;
+mod pytest;
 mod rustdoc;
 
 use std::process::ExitCode;
@@ -55,6 +56,9 @@ fn serve(watcher: &Watcher) -> Result<ExitCode> {
 
 /// `None` if the command is of no known harness, or is to count as one test.
 fn by_harness(watcher: &Watcher) -> Option<Result<ExitCode>> {
+    if let Some(status) = pytest::run(watcher) {
+        return Some(status);
+    }
     Some(match cpp::Framework::divided(watcher)? {
         cpp::Framework::GoogleTest => googletest::run(watcher),
         cpp::Framework::Catch2 { version } => catch2::run(watcher, version),

@@ -17,6 +17,8 @@ const MOST_MODULES: usize = 32;
 /// The function that libtest calls a test from, and std a thread. Naming what lies beyond it would
 /// take most of the time, and show nothing.
 const OUTERMOST_FUNCTION: &str = "__rust_begin_short_backtrace";
+/// Stands for all frames of the interpreter, whose C code says nothing about a test.
+const PYTHON: &str = "Python code";
 
 /// The debug info of the programs whose stacks were last named.
 #[derive(Default)]
@@ -42,6 +44,9 @@ impl Symbols {
         let held = Vec::from_iter(stacks.held.iter().map(|(stack, bytes)| {
             let end = stack.frames.iter().position(|&frame| {
                 *is_outermost.entry(frame).or_insert_with(|| {
+                    if is_in_python(stacks, frame) {
+                        return true;
+                    }
                     let symbol = self.locate(stacks, frame);
                     let symbol = symbol.and_then(|(it, at)| it.debug_info.find_symbol(at));
                     symbol.is_some_and(|name| name.contains(OUTERMOST_FUNCTION))
@@ -52,6 +57,13 @@ impl Symbols {
             (*bytes, frames, stack.process.as_deref())
         }));
         Peak::lines_of(held.into_iter(), executable, folder, |frame| {
+            if is_in_python(stacks, frame) {
+                let function = PYTHON.into();
+                return vec![Frame {
+                    function,
+                    ..Frame::default()
+                }];
+            }
             let found = self.locate(stacks, frame);
             found.map_or_else(Vec::new, |(module, address)| module.frames(address))
         })
@@ -84,6 +96,14 @@ impl Symbols {
             self.modules.clear();
         }
     }
+}
+
+fn is_in_python(stacks: &Stacks, frame: usize) -> bool {
+    let module = stacks.modules.get(stacks::split(frame).0);
+    let name = module
+        .and_then(|it| it.path.file_name()?.to_str())
+        .unwrap_or_default();
+    name.starts_with("python3.") || name.starts_with("libpython3.")
 }
 
 fn build_id_hash(path: &Path) -> Option<u64> {

@@ -29,6 +29,9 @@ fn explain(text: &mut String, test: &Measurement, cause: &Cause, peak: &Peak) ->
         if !scene.cases.is_empty() {
             write!(text, "\n  running: {}", Printable(&scene.cases.join(", ")))?;
         }
+        if let Some(place) = &scene.place {
+            write!(text, "\n  it was stopped at {}", Printable(place))?;
+        }
         if let Some(files) = scene
             .files
             .as_ref()

@@ -15,6 +15,7 @@ use crate::policy::SMALL_BYTES;
 use crate::policy::batch::Pile;
 
 const MOST_FILE_BYTES: u64 = 64 << 20;
+const CHUNK_BYTES: usize = 64 << 10;
 /// Less than this that a test keeps is within what sampling gets wrong.
 const LEAST_KEPT_BYTES: usize = 64 << 10;
 /// A figure that has moved by less than this fraction is not written again.
@@ -56,11 +57,14 @@ impl Learned {
         let mut start = format!("[{}", serde_json::json!(name));
         start.truncate(start.len() - only.map_or(r#"""]"#.len(), |_| 0));
         let (file, mut lessons) = (store.join("peaks"), HashMap::new());
-        for contents in [contents_of(earlier), contents_of(&file)] {
-            for at in memchr::memmem::find_iter(&contents, &start) {
-                let line = contents[at..].split(|&byte| byte == b'\n').next();
-                lessons.extend(line.and_then(parse).map(|(name, lesson)| (name.2, lesson)));
-            }
+        let finder = memchr::memmem::Finder::new(&start);
+        for path in [earlier, &file] {
+            for_each_chunk(path, |lines| {
+                for at in finder.find_iter(lines) {
+                    let line = lines[at..].split(|&byte| byte == b'\n').next();
+                    lessons.extend(line.and_then(parse).map(|(name, lesson)| (name.2, lesson)));
+                }
+            });
         }
         Self {
             file,
@@ -125,8 +129,10 @@ pub fn write_peaks(path: &Path, peaks: impl Iterator<Item = (TestId, u64)>) -> i
 }
 
 fn compact(path: &Path) -> io::Result<()> {
-    let old = contents_of(path);
-    let latest: BTreeMap<_, _> = old.split(|&byte| byte == b'\n').filter_map(parse).collect();
+    let mut latest = BTreeMap::new();
+    for_each_chunk(path, |lines| {
+        latest.extend(lines.split(|&byte| byte == b'\n').filter_map(parse))
+    });
     let mut contents = Vec::new();
     for ((package, binary, test), lesson) in latest.into_iter().filter(|it| !is_default(&it.1)) {
         write_line(
@@ -144,13 +150,23 @@ fn compact(path: &Path) -> io::Result<()> {
     file.persist(path).map(drop).map_err(Into::into)
 }
 
-fn contents_of(path: &Path) -> Vec<u8> {
-    let mut contents = Vec::new();
-    if path.is_file() {
-        let _ =
-            File::open(path).and_then(|file| file.take(MOST_FILE_BYTES).read_to_end(&mut contents));
+/// Shows `visit` whole lines. Every watcher reads the file, and one small buffer spares it the page
+/// faults of a large one, which would cost more than the search.
+fn for_each_chunk(path: &Path, mut visit: impl FnMut(&[u8])) {
+    let Some(file) = path.is_file().then(|| File::open(path).ok()).flatten() else {
+        return;
+    };
+    let (mut file, mut chunk) = (
+        file.take(MOST_FILE_BYTES),
+        Vec::with_capacity(2 * CHUNK_BYTES),
+    );
+    while let Ok(count @ 1..) = (&mut file).take(CHUNK_BYTES as u64).read_to_end(&mut chunk) {
+        let known = chunk.len() - count;
+        if let Some(last) = memchr::memrchr(b'\n', &chunk[known..]) {
+            visit(&chunk[..known + last]);
+            chunk.drain(..=known + last);
+        }
     }
-    contents
 }
 
 fn parse(line: &[u8]) -> Option<(Name, Lesson)> {

@@ -9,6 +9,7 @@ use hostalloc_protocol::refusal::Fate;
 use hostalloc_protocol::{Breach, Cause, Moment};
 
 use super::harness::{Harness, Said};
+use super::interrupt::Interruption;
 use super::running::Running;
 use super::stop::Stop;
 use super::suite::Suite;
@@ -86,6 +87,7 @@ impl Running {
             setting_up: closing.setting_up.map(|name| suite.group(name)),
             peak: self.gauge.tree.peak,
         };
+        self.close_interrupted(&mut left, status, harness, suite);
         match self.is_for_output() {
             true => self.remark_on_output(&left.unheard, suite),
             false => self.close_trials(
@@ -120,6 +122,10 @@ impl Running {
     }
 
     fn end_and_cause(&self, by_harness: End, status: ExitStatus) -> (End, Cause) {
+        if let Some(first) = self.interruptions.first() {
+            let held = self.interruptions.iter().map(|it| it.stop.held).sum();
+            return (End::Stopped { held }, first.stop.cause.clone());
+        }
         let is_between_tests = self.trials.running.is_empty() && !self.is_single;
         if let Some(Stop { cause, held, .. }) = &self.stop {
             let is_own_fault = is_between_tests
@@ -163,6 +169,29 @@ impl Running {
         };
         let status = status.to_string();
         (by_harness, Cause::Ended { moment, status })
+    }
+
+    /// Concludes the interrupted tests that are guilty. The others are left among the suspects.
+    fn close_interrupted(
+        &mut self,
+        left: &mut Aftermath,
+        status: ExitStatus,
+        harness: &dyn Harness,
+        suite: &mut Suite,
+    ) {
+        for Interruption { trial, stop, .. } in std::mem::take(&mut self.interruptions) {
+            let (test, is_guilty) = (self.trials.open[&trial].test, stop.guilty.is_some());
+            let of_batch = self.stop.replace(stop);
+            if is_guilty {
+                self.conclude_at_exit(trial, (status, true), harness, suite);
+                suite.convict(test);
+                (left.has_progress, left.is_explained) = (true, true);
+            } else {
+                self.trials.open.remove(&trial);
+                left.running.push(test);
+            }
+            self.stop = of_batch;
+        }
     }
 
     fn close_trials(
@@ -237,7 +266,7 @@ impl Running {
             waited: self.turn.waited,
             ..trial.measurement(told.has_allocator)
         };
-        if self.trials.count == 1 {
+        if self.trials.count == 1 && self.workers.is_empty() {
             measured.process = Some(self.own_process(stopped_for.is_some(), told.has_allocator));
             // The test's own figures compare with those that it has in a shared process. What a
             // whole process still has at its exit is no test's leavings.

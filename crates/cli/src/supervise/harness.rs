@@ -4,8 +4,8 @@ use std::io::{self, PipeReader};
 use std::os::fd::BorrowedFd;
 use std::process::{Command, ExitStatus};
 
-use hostalloc_protocol::TestId;
 use hostalloc_protocol::judge::Report;
+use hostalloc_protocol::{Cause, TestId};
 
 use crate::events::{Event, Stream};
 use crate::policy::schedule::End;
@@ -115,6 +115,22 @@ pub trait Reader {
     /// Reads the rest, once the process has ended.
     fn finish(&mut self, status: ExitStatus, news: &mut Vec<News>) -> Closing;
 
+    fn can_interrupt(&self) -> bool {
+        false
+    }
+
+    /// Asks that `test` end for `cause`, and the batch after it. The test either `fails`, or will run
+    /// again. Its processes are frozen. False if only a kill can end it.
+    fn interrupt(&mut self, _test: &str, _cause: &Cause, _fails: bool) -> bool {
+        false
+    }
+
+    /// Where a frozen test stands, in a language whose lines the sampler cannot see. This delivers
+    /// an interruption, and may wait for a moment.
+    fn place(&mut self, _test: &str) -> Option<String> {
+        None
+    }
+
     /// For a program that counts as one test: which of its own cases are running. Its
     /// processes are frozen.
     fn running_cases(&mut self, _processes: &[Pid]) -> Vec<String> {
@@ -137,6 +153,10 @@ pub enum News {
     /// The batch's tests begin one of several repetitions.
     Repetition,
     Started(String),
+    /// This process will run tests one after another, beside others like it.
+    Worker(Pid),
+    /// The test has begun in that worker.
+    StartedIn(Pid, String),
     Ended {
         test: String,
         said: Said,

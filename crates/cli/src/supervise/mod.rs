@@ -9,6 +9,7 @@ mod gauge;
 mod growth;
 pub mod harness;
 mod inbox;
+mod interrupt;
 mod kills;
 mod leavings;
 mod muted;
@@ -24,6 +25,7 @@ mod suite;
 mod trials;
 mod turn;
 mod unseen;
+mod workers;
 
 use std::sync::mpsc;
 use std::thread;
@@ -398,7 +400,8 @@ impl Supervisor<'_> {
 
     fn finish_batches(&mut self) {
         for batch in self.running.iter_mut().filter(|batch| batch.exit.is_some()) {
-            if self.was_asked_to_end {
+            // What an interrupted test has started may be what holds the memory.
+            if self.was_asked_to_end || !batch.interruptions.is_empty() {
                 batch.kill();
             }
         }

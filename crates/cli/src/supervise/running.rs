@@ -11,10 +11,12 @@ use hostalloc_protocol::judge::{Told, Verdict};
 use super::gauge::Gauge;
 use super::harness::{Harness, News, Reader, Said};
 use super::inbox::Inbox;
+use super::interrupt::Interruption;
 use super::stop::Stop;
 use super::suite::Suite;
 use super::trials::{Serial, Trials};
 use super::turn::Turn;
+use super::workers::Workers;
 use crate::events::Event;
 use crate::meter::pace;
 use crate::plan::{LIMIT_VARIABLE, Terms};
@@ -36,6 +38,8 @@ pub struct Running {
     pub trials: Trials,
     pub exit: Option<Exit>,
     pub stop: Option<Stop>,
+    pub interruptions: Vec<Interruption>,
+    pub workers: Workers,
     /// `Some` if the kernel killed one of its processes for lack of memory.
     pub kernels_kill: Option<Cause>,
     /// Whether tests in other processes ran meanwhile.
@@ -110,6 +114,8 @@ impl Running {
             trials,
             exit: None,
             stop: None,
+            interruptions: Vec::new(),
+            workers: Workers::new(),
             kernels_kill: None,
             had_company: false,
             has_progress: false,
@@ -162,6 +168,14 @@ impl Running {
                 News::Started(_) if self.attribution == Attribution::Whole => {}
                 News::Started(name) => {
                     if self.trials.begin(suite.test(&name)) == 1 {
+                        steps.push(Step::Record(0));
+                    }
+                }
+                News::Worker(pid) => _ = self.workers.entry(pid).or_default(),
+                News::StartedIn(pid, name) => {
+                    let has_begun = &mut self.workers.entry(pid).or_default().has_begun;
+                    let is_first = !std::mem::replace(has_begun, true);
+                    if self.trials.begin_in(pid, is_first, suite.test(&name)) == 1 {
                         steps.push(Step::Record(0));
                     }
                 }
@@ -242,7 +256,8 @@ impl Running {
         let is_condemned = self
             .stop
             .as_ref()
-            .is_some_and(|stop| stop.guilty == Some(serial));
+            .is_some_and(|stop| stop.guilty == Some(serial))
+            || self.interruptions.iter().any(|it| it.trial == serial);
         if self.is_single || is_condemned || self.turn.batch.purpose == Purpose::Output {
             return;
         }

@@ -51,7 +51,7 @@ impl Sequel {
         }
         let available = pressure.spare().saturating_add(pressure.held_by_peers());
         let room = Room {
-            threads: manner.threads,
+            threads: harness.manner().threads,
             capacity: pressure.capacity().min(available).max(1),
             overlaps: watcher.plan.isolate,
             adds_up: of_binary.adds_up,
@@ -164,6 +164,10 @@ impl Sequel {
                     error: error.to_string(),
                 }),
             }
+        }
+        if batch.purpose == Purpose::Everything {
+            // A harness may have learned only from this batch how many it runs at once.
+            batch.threads = harness.manner().threads;
         }
         let is_unstarted = |test: &Test| {
             !suite.entries[*test].is_done

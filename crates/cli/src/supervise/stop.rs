@@ -29,6 +29,13 @@ pub struct Stop {
 impl Running {
     /// Measures it, and stops it if a test is over its limit. All tests together have `room` left.
     pub fn look(&mut self, room: usize, harness: &dyn Harness, suite: &mut Suite) {
+        if !self.workers.is_empty() {
+            return self.look_at_workers(room, harness, suite);
+        }
+        if !self.interruptions.is_empty() {
+            self.gauge.measure(|_| 0);
+            return self.enforce_interruptions();
+        }
         let limit = self.limit(suite).map_or(usize::MAX, |limit| limit.bytes);
         let (excused, peak) = (self.gauge.excused.0, self.gauge.tree.peak);
         self.gauge
@@ -53,11 +60,17 @@ impl Running {
         }
         // The figure is of no use with the names of tests that have ended since.
         self.listen(harness, suite);
-        if let Some(limit) = self
-            .limit(suite)
-            .filter(|limit| self.is_over_limit(limit.bytes))
+        if self.workers.is_empty()
+            && let Some(limit) = self
+                .limit(suite)
+                .filter(|limit| self.is_over_limit(limit.bytes))
         {
-            self.stop(Breach::Limit(limit), false, harness, suite);
+            match self.trials.running[..] {
+                [only] if self.reader.can_interrupt() => {
+                    self.interrupt(only, limit, harness, suite)
+                }
+                _ => self.stop(Breach::Limit(limit), false, harness, suite),
+            }
         }
     }
 
@@ -144,9 +157,15 @@ impl Running {
         let evidence: Vec<_> = trials
             .zip(&own)
             .map(|(it, own)| self.evidence(it, *own, suite))
+            // What the other workers hold has a part in it too.
+            .map(|it| Evidence {
+                inherited: it.inherited.filter(|_| self.workers.is_empty()),
+                ..it
+            })
             .collect();
 
-        let largest = (0..running.len()).max_by_key(|&index| own[index].estimate);
+        let in_worker = |index: usize| self.held_with(self.trials.open[&running[index]].worker);
+        let largest = (0..running.len()).max_by_key(|&it| (in_worker(it), own[it].estimate));
         let is_alone = matches!(self.turn.batch.purpose, Purpose::Alone { .. });
         let is_last_attempt = self.turn.batch.purpose
             == Purpose::Alone {
@@ -188,6 +207,7 @@ impl Running {
             stacks: (self.samples).resident_stacks(owners[index].filter(|_| running.len() > 1)),
             files: (running.len() == 1).then(|| self.gauge.tree.filled()),
             holder: self.gauge.tree.largest().filter(|_| running.len() == 1),
+            place: (self.reader).place(&suite.entries[self.trials.open[&running[index]].test].name),
             cases: self
                 .reader
                 .running_cases(&Vec::from_iter(self.gauge.tree.pids())),
@@ -209,16 +229,18 @@ impl Running {
         });
     }
 
-    fn evidence(&self, trial: &Trial, own: Resident, suite: &Suite) -> Evidence {
-        let beyond_baseline = |held: usize| held.saturating_sub(self.gauge.baseline);
-        let unexplained = beyond_baseline(self.gauge.tree.held).saturating_sub(own.estimate);
+    pub fn evidence(&self, trial: &Trial, own: Resident, suite: &Suite) -> Evidence {
+        let baseline = (trial.worker).map_or(self.gauge.baseline, |it| self.workers[&it].baseline);
+        let beyond_baseline = |held: usize| held.saturating_sub(baseline);
+        let unexplained =
+            beyond_baseline(self.held_with(trial.worker)).saturating_sub(own.estimate);
         let at_start = trial.held_at_start.map_or(usize::MAX, beyond_baseline);
         let inherited = if trial.is_first {
             0
         } else {
             // A process that an earlier test left running may have grown since.
             let began = meter::uptime().saturating_sub(trial.since.elapsed());
-            (unexplained.min(at_start)).max(self.gauge.tree.held_by_older(began))
+            (unexplained.min(at_start)).max(self.gauge.tree.held_by_older(began, trial.worker))
         };
         // In a shared process, what the attribute takes to name lines would pass for the test's.
         let has_attribute = matches!(self.attribution, Attribution::Threads { .. })

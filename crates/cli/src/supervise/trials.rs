@@ -14,6 +14,7 @@ use super::suite::Suite;
 use crate::events::{Measurement, Posted};
 use crate::policy::batch::Test;
 use crate::sampling::{Owner, Start, Usage};
+use crate::system::Pid;
 
 /// An owner that is no test, such as a thread that a constructor starts, is forgotten after this many.
 const MOST_STRAY_OWNERS: usize = 64;
@@ -23,6 +24,8 @@ pub struct Trial {
     pub test: Test,
     pub since: Instant,
     pub owner: Option<Owner>,
+    /// The process that runs it, if the batch has several that run tests.
+    pub worker: Option<Pid>,
     /// Whether another test ran in the process at the same time.
     pub had_company: bool,
     /// Whether none ran before it.
@@ -103,6 +106,7 @@ impl Trials {
             test,
             since: Instant::now(),
             owner: None,
+            worker: None,
             had_company,
             is_first: self.count == 0,
             held_at_start: None,
@@ -120,6 +124,16 @@ impl Trials {
         self.open.insert(serial, trial);
         self.running.push(serial);
         self.ownerless.push_back((serial, test));
+        serial
+    }
+
+    /// It has a worker to itself, in which it `is_first` or not.
+    pub fn begin_in(&mut self, worker: Pid, is_first: bool, test: Test) -> Serial {
+        let serial = self.begin(test);
+        self.each_running(|trial| trial.had_company = false);
+        self.open
+            .entry(serial)
+            .and_modify(|trial| (trial.worker, trial.is_first) = (Some(worker), is_first));
         serial
     }
 

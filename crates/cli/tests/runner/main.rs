@@ -15,6 +15,7 @@ mod held;
 mod leavings;
 mod like_cargo;
 mod limits;
+mod pytest;
 mod recipes;
 mod support;
 mod turns;

@@ -200,9 +200,15 @@ impl Tree {
     }
 
     /// What the processes hold that had started by that time since boot, other than the root.
-    pub fn held_by_older(&self, uptime: Duration) -> usize {
+    /// With a `top`, only its descendants count.
+    pub fn held_by_older(&self, uptime: Duration, top: Option<Pid>) -> usize {
+        let is_meant = |pid| {
+            top.map_or(pid != self.root, |top| {
+                pid != top && self.is_under(pid, top)
+            })
+        };
         let older = (self.members.iter())
-            .filter(|&(&pid, member)| pid != self.root && member.stat.started <= uptime);
+            .filter(|&(&pid, member)| is_meant(pid) && member.stat.started <= uptime);
         older.map(|(_, member)| member.part).sum()
     }
 
