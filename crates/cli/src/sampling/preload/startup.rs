@@ -144,6 +144,7 @@ fn join(ring: &'static Ring) -> Option<()> {
     let process = Process::create(ring)?;
     let pid = process.pid.load(Relaxed);
     Thread::get().is_main.set(true);
+    Thread::get().start_with_wide_gap(process);
     process.with_scratch(|scratch| {
         let path = system::executable(&mut scratch.bytes);
         let is_harness = claim_harness(ring, pid as u32, path) && threads::prepare();

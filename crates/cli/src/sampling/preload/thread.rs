@@ -98,6 +98,14 @@ impl Thread {
         self.gap.set(0);
     }
 
+    /// For the main thread of a new process. A first sample costs many page faults, and most small
+    /// programs end before this gap does.
+    pub fn start_with_wide_gap(&self, process: &Process) {
+        self.begin_pace(process);
+        self.interval.set(WIDEST_INTERVAL);
+        self.draw_gap();
+    }
+
     /// The owner that its blocks are counted for in this process.
     pub fn account(&self, process: &Process) -> usize {
         self.owner.get().max(process.marked_owner.load(Relaxed))
