@@ -19,6 +19,11 @@ pub fn charged(held: usize, own: &[usize]) -> usize {
     (largest + held.saturating_sub(explained)).min(held)
 }
 
+/// Whether a sampled `peak` is past `limit` by more than chance would put it.
+pub fn is_well_over(peak: usize, limit: usize) -> bool {
+    peak.saturating_sub(limit) > limit / SAMPLING_ERROR
+}
+
 /// What is known of a test that was running when its process was stopped.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Evidence {

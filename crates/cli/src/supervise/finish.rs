@@ -55,17 +55,10 @@ impl Running {
         // It may have ended by itself in the instant before it was stopped for others' sake.
         self.stop
             .take_if(|stop| stop.guilty.is_none() && status.signal() != Some(libc::SIGKILL));
-        let (settled, starts, mut news) = (
-            self.samples.settled(true),
-            self.samples.starts(),
-            Vec::new(),
-        );
+        let mut news = Vec::new();
         self.fall_back_to_one_test(suite);
         let closing = self.reader.finish(status, &mut news);
-        self.take_news(news, starts, harness, suite);
-        for (owner, usage) in settled {
-            self.trials.settle(owner, usage);
-        }
+        self.take_news(news, true, harness, suite);
 
         let (end, cause) = self.end_and_cause(closing.end, status);
         let exited = self

@@ -22,7 +22,8 @@ use crate::meter::pace;
 use crate::plan::{LIMIT_VARIABLE, Terms};
 use crate::policy::batch::{Purpose, Test};
 use crate::policy::blame::Suspect;
-use crate::sampling::{Attribution, Samples, Start};
+use crate::policy::limit;
+use crate::sampling::{Attribution, Samples};
 use crate::system::{self, Exit, Role};
 
 /// A killed process that is stuck in a driver is waited for no longer.
@@ -138,25 +139,16 @@ impl Running {
 
     /// Takes in what the harness and the sampler have to say.
     pub fn listen(&mut self, harness: &dyn Harness, suite: &mut Suite) {
-        // In this order, each source knows at least the tests that the one before it does.
-        let (settled, starts, mut news) = (
-            self.samples.settled(false),
-            self.samples.starts(),
-            Vec::new(),
-        );
+        let mut news = Vec::new();
         self.reader.read(&mut news);
-        self.take_news(news, starts, harness, suite);
-        for (owner, usage) in settled {
-            if let Some(serial) = self.trials.settle(owner, usage) {
-                self.record_if_final(serial, suite);
-            }
-        }
+        self.take_news(news, false, harness, suite);
     }
 
+    /// `is_last` says that the process has ended.
     pub fn take_news(
         &mut self,
         news: Vec<News>,
-        starts: Vec<Start>,
+        is_last: bool,
         harness: &dyn Harness,
         suite: &mut Suite,
     ) {
@@ -188,7 +180,11 @@ impl Running {
                 News::Show(event) => steps.push(Step::Show(event)),
             }
         }
-        self.trials.pair(starts, harness, suite);
+        let settled = self.samples.settled(is_last);
+        let measured = self
+            .trials
+            .pair(self.samples.starts(), settled, harness, suite);
+        steps.extend(measured.into_iter().map(Step::Record));
         for step in steps {
             match step {
                 Step::End(test, serial, said, label) => {
@@ -267,7 +263,22 @@ impl Running {
             .as_ref()
             .is_some_and(|(report, _)| report.might_fit_alone);
         let can_repeat = harness.manner().can_repeat && !suite.watcher.plan.no_rerun;
+        // It may have passed its limit between two looks. Alone, the kernel's own figure will tell.
+        let peak = trial
+            .usage
+            .as_ref()
+            .filter(|it| !it.is_uncertain)
+            .map(|it| it.peak);
+        let is_unseen_hog = matches!(self.attribution, Attribution::Threads { .. })
+            && trial.posted.is_none()
+            && (peak.zip(suite.known[test].limit))
+                .is_some_and(|(peak, limit)| limit::is_well_over(peak, limit));
         match verdict.cause() {
+            None if is_unseen_hog => {
+                suite.withdraw(test);
+                self.trials.open.remove(&serial);
+                self.in_doubt.push(test);
+            }
             Some(cause) if has_collided && can_repeat => {
                 suite.interrupt(&[test], cause, None);
                 self.trials.open.remove(&serial);

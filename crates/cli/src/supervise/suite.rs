@@ -237,6 +237,12 @@ impl<'a> Suite<'a> {
         );
     }
 
+    /// `test` will run again, so this attempt does not count.
+    pub fn withdraw(&self, test: Test) {
+        let test = self.entries[test].name.clone();
+        self.events.send(Event::Withdrawn { test });
+    }
+
     /// Notes that these lose their attempt to `cause`, and will run again.
     pub fn interrupt(&mut self, tests: &[Test], cause: &Cause, culprit: Option<Test>) {
         let cause = match cause {
@@ -248,9 +254,7 @@ impl<'a> Suite<'a> {
             entry
                 .first_attempt
                 .get_or_insert((cause.clone(), self.culprits.len()));
-            self.events.send(Event::Withdrawn {
-                test: entry.name.clone(),
-            });
+            self.withdraw(test);
         }
         self.culprits.extend((!tests.is_empty()).then_some(culprit));
     }

@@ -3,7 +3,7 @@
 //! A test gets its verdict as soon as it ends, and its record once the sampler's figures for it are
 //! final. If it has the process to itself, both wait for the end of the process.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
 use hostalloc_protocol::Cause;
@@ -16,8 +16,11 @@ use crate::policy::batch::Test;
 use crate::sampling::{Owner, Start, Usage};
 use crate::system::Pid;
 
-/// An owner that is no test, such as a thread that a constructor starts, is forgotten after this many.
-const MOST_STRAY_OWNERS: usize = 64;
+/// The sampler may know of a test before its harness has reported it. An owner that has found no
+/// test in this many reads, such as a thread that a constructor starts, is none.
+const MOST_TRIES: u32 = 8;
+/// An owner's test is among the oldest this many that have none.
+const MOST_CANDIDATES: usize = 1024;
 
 /// One attempt at one test.
 pub struct Trial {
@@ -94,7 +97,8 @@ pub struct Trials {
     /// Those that have ended as [`Said::Unclear`], oldest first.
     pub unclear: VecDeque<(Test, Serial)>,
     ownerless: VecDeque<(Serial, Test)>,
-    stray_owners: VecDeque<Start>,
+    early_owners: Vec<(Start, u32)>,
+    early_figures: Vec<(Owner, Usage)>,
     by_owner: HashMap<Owner, Serial>,
 }
 
@@ -160,16 +164,24 @@ impl Trials {
         }
     }
 
-    /// Pairs the sampler's owners with the trials, which begin in the same order.
-    pub fn pair(&mut self, starts: Vec<Start>, harness: &dyn Harness, suite: &Suite) {
-        for start in std::mem::take(&mut self.stray_owners)
+    /// Pairs the sampler's owners with the trials, which begin in the same order, and gives them
+    /// their figures. Returns those that got some.
+    pub fn pair(
+        &mut self,
+        starts: Vec<Start>,
+        mut settled: Vec<(Owner, Usage)>,
+        harness: &dyn Harness,
+        suite: &Suite,
+    ) -> Vec<Serial> {
+        let new = starts.into_iter().map(|start| (start, 0));
+        for (start, tries) in std::mem::take(&mut self.early_owners)
             .into_iter()
-            .chain(starts)
+            .chain(new)
         {
             let is_its = |&(_, test): &(_, Test)| {
                 harness.is_labelled(&suite.entries[test].name, &start.label)
             };
-            let mut oldest = self.ownerless.iter().take(MOST_STRAY_OWNERS * 16);
+            let mut oldest = self.ownerless.iter().take(MOST_CANDIDATES);
             match oldest
                 .position(is_its)
                 .and_then(|index| self.ownerless.remove(index))
@@ -180,11 +192,22 @@ impl Trials {
                         .entry(serial)
                         .and_modify(|trial| trial.owner = Some(start.owner));
                 }
-                None => self.stray_owners.push_back(start),
+                None if tries < MOST_TRIES => self.early_owners.push((start, tries + 1)),
+                None => {}
             }
         }
-        let excess = self.stray_owners.len().saturating_sub(MOST_STRAY_OWNERS);
-        self.stray_owners.drain(..excess);
+        let early: HashSet<_> = self
+            .early_owners
+            .iter()
+            .map(|(start, _)| start.owner)
+            .collect();
+        settled.append(&mut self.early_figures);
+        self.early_figures
+            .extend(settled.extract_if(.., |(owner, _)| early.contains(owner)));
+        settled
+            .into_iter()
+            .filter_map(|(owner, usage)| self.settle(owner, usage))
+            .collect()
     }
 
     /// Returns the trial that the figures are for.

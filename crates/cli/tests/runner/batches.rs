@@ -113,17 +113,6 @@ fn a_process_that_fails_before_or_after_its_tests_fails_the_run() {
 }
 
 #[test]
-fn memory_that_piles_up_fails_no_test() {
-    let leaks = (0..8).map(|n| format!("#[test] fn t{n}() {{ std::mem::forget(black_box(vec![1_u8; 20 * MIB])); pause(150) }}\n"));
-    let project = project(&leaks.collect::<String>());
-    (project
-        .hostalloc("test --lib --limit 70M -- --test-threads=1")
-        .exits(0))
-    .says("8 passed; 0 failed")
-    .says("Memory piled up in suite");
-}
-
-#[test]
 fn a_test_may_close_the_log() {
     let project = project(
         r#"unsafe extern "C" { fn close(descriptor: i32) -> i32; }
@@ -231,4 +220,72 @@ fn under_nextest_a_stop_is_explained_in_junit_and_a_retry_is_one_test() {
         .unwrap();
     assert!(failure.contains("over its limit of 60.0 MiB"), "{junit}");
     assert_eq!(project.reported("flaky")["outcome"], "passed");
+}
+
+#[test]
+fn a_spike_that_no_look_saw_is_measured_again_alone() {
+    let project = project(
+        r#"unsafe extern "C" { fn kill(pid: u32, signal: i32); }
+        #[test] fn a() {}
+        #[test] fn b_spike() {
+            let (watcher, stop, go_on) = (std::os::unix::process::parent_id(), 19, 18);
+            if is_first_time("b") {
+                unsafe { kill(watcher, stop) };
+                hold(100, 0);
+                unsafe { kill(watcher, go_on) };
+            } else {
+                hold(100, 9000);
+            }
+        }"#,
+    );
+    (project
+        .hostalloc("test --lib --limit 40M -- --test-threads=1")
+        .exits(101))
+    .says("1 passed; 1 failed")
+    .says("FAILED b_spike: held")
+    .never_says("b_spike ... ok");
+}
+
+#[test]
+fn tests_that_each_fit_are_not_stopped_for_their_sum_but_a_hog_on_a_pool_is() {
+    let project = project(
+        r#"fn fits() { log("ran"); let _block = black_box(vec![1_u8; 50 * MIB]); meet(3); pause(500) }
+        #[test] fn fits_a() { fits() }
+        #[test] fn fits_b() { fits() }
+        #[test] fn fits_c() { fits() }
+
+        static POOL: std::sync::LazyLock<std::sync::mpsc::Sender<usize>> = std::sync::LazyLock::new(|| {
+            let (sender, jobs) = std::sync::mpsc::channel();
+            std::thread::spawn(move || jobs.iter().for_each(|mib| hold(mib, 90 * mib as u64)));
+            sender
+        });
+        #[test] fn pool_starter() { POOL.send(0).unwrap(); meet(2); pause(if is_alone() { 0 } else { 9000 }) }
+        #[test] fn pool_user() { meet(2); POOL.send(200).unwrap(); pause(9000) }"#,
+    );
+    project
+        .hostalloc("test --lib --limit 70M fits")
+        .exits(0)
+        .never_says("run again");
+    assert_eq!(project.take_log(), "ran\n".repeat(3));
+    (project.hostalloc("test --lib --limit 70M pool").exits(101))
+        .says("1 passed; 1 failed")
+        .says("FAILED pool_user: held");
+}
+
+#[test]
+fn memory_that_piles_up_fails_no_test_and_is_not_stopped_next_time() {
+    let leaks = (0..8).map(|n| {
+        format!("#[test] fn t{n}() {{ std::mem::forget(black_box(vec![1_u8; 20 * MIB])); pause(150) }}\n")
+    });
+    let project = project(&leaks.collect::<String>());
+    let words = "test --lib --limit 90M -- --test-threads=1";
+    (project.hostalloc(words).exits(0))
+        .says("8 passed; 0 failed")
+        .says("Memory piled up in suite")
+        .says("(suite), at src/lib.rs:");
+    project
+        .hostalloc(words)
+        .exits(0)
+        .says("8 passed; 0 failed")
+        .never_says("run again");
 }
