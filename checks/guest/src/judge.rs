@@ -8,7 +8,7 @@ use crate::actor::Shape;
 use crate::cases::{Bound, CASES, Case, PLAIN, Stage};
 use crate::cgroup::{JOB, Version};
 use crate::process::{self, Fate};
-use crate::{small_blocks, suites, ways};
+use crate::{shortages, small_blocks, suites, ways};
 
 const MORE_THAN_THE_MACHINE: usize = 1024 * MIB;
 const FITTING_PERCENT: usize = 80;
@@ -57,6 +57,7 @@ pub fn run(version: Version, only: &str) -> ExitCode {
     report.case("test processes with needs", || judge_needs(version));
     small_blocks::judge(version, &mut report);
     suites::judge(version, &mut report);
+    shortages::judge(version, &mut report);
     ways::judge(version, &mut report);
     println!("{} judged, {} failed", report.judged, report.failed);
     ExitCode::from(u8::from(report.failed > 0))

@@ -6,6 +6,7 @@ mod cases;
 mod cgroup;
 mod judge;
 mod process;
+mod shortages;
 mod small_blocks;
 mod suites;
 mod ways;

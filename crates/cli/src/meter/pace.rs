@@ -33,6 +33,10 @@ impl Costly {
         (self.last).is_some_and(|(ended, cost)| ended.elapsed() < cost * FRESH_FOR)
     }
 
+    pub fn last_cost(&self) -> Duration {
+        self.last.map_or(Duration::ZERO, |(_, cost)| cost)
+    }
+
     pub fn run<T>(&mut self, look: impl FnOnce() -> T) -> T {
         // Processor time, since being kept waiting on a busy machine is no reason to look less.
         let spent = || {

@@ -117,6 +117,8 @@ pub struct Stat {
     /// The first 15 bytes of its program's name.
     pub name: String,
     pub parent: Pid,
+    /// By a signal or a debugger.
+    pub is_stopped: bool,
     /// It has forked, and has not yet started another program.
     pub is_a_copy: bool,
     /// A page for each page fault of its own, or of a child that it has reaped, that read no disk.
@@ -135,6 +137,7 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     let field = |number: usize| fields.get(number - FIRST_FIELD)?.parse::<u64>().ok();
     Some(Stat {
         name: name.into(),
+        is_stopped: matches!(fields[0], "T" | "t"),
         parent: field(4)? as Pid,
         is_a_copy: field(9)? & FORKED_WITHOUT_EXEC != 0,
         faulted: ((field(10)? + field(11)?) as usize).saturating_mul(page_size()),

@@ -17,6 +17,8 @@ use crate::meter::spike::{Moment, Spike};
 use crate::meter::{kernel, pace, procfs, tmpfs};
 use crate::system::{Exit, Pid};
 
+/// With more processes than this, even a look is costly.
+const FEW: usize = 8;
 /// A smaller doubt is not worth a count.
 const WORTH_COUNTING: usize = 2 << 20;
 /// A process with less of files and devices mapped has no managed memory to speak of.
@@ -43,17 +45,21 @@ impl Tree {
             self.search = search;
             self.look();
             self.note_faults();
-        } else {
-            self.look();
+        } else if self.members.len() <= FEW || self.looking.is_due(slack) {
+            let mut looking = take(&mut self.looking);
+            looking.run(|| self.look());
+            self.looking = looking;
         }
-        if (self.survey_is_called_for() && self.survey.is_due(slack))
-            || (self.survey_is_overdue() && self.survey.is_due(Duration::MAX))
-        {
+        if self.survey.is_due(slack) && self.survey_is_called_for() {
+            self.guarded(self.survey.last_cost(), Self::survey);
+        } else if self.survey_is_overdue() && self.survey.is_due(Duration::MAX) {
             self.survey();
         }
         self.held = self.add_up(|_, member| member.anonymous());
         if self.count_is_due(bound, slack) {
-            self.count(self.mapped_at_most());
+            self.guarded(self.cost_of_a_count(), |tree| {
+                tree.count(tree.mapped_at_most())
+            });
         }
         self.peak = self.peak.max(self.held);
     }
@@ -68,6 +74,11 @@ impl Tree {
             self.peak = self.last_count.peak;
             return self.held;
         }
+        self.guarded(self.cost_of_a_count(), |tree| tree.measure_closely(mapped));
+        self.held
+    }
+
+    fn measure_closely(&mut self, mapped: usize) {
         self.survey();
         self.files
             .check_for_other_writers(&self.pids().collect::<Vec<_>>());
@@ -77,7 +88,6 @@ impl Tree {
         }
         self.look();
         self.count(mapped);
-        self.held
     }
 
     /// The peak, raised by a spike between two looks if page faults account for it.
@@ -175,6 +185,17 @@ impl Tree {
             (self.files).update(seen, now, &pids, |pid| self.all_members.contains(&pid));
         });
         (self.survey, self.surveyed) = (survey, Instant::now());
+    }
+
+    /// By the last one's, or zero if the tree is no larger, since one at rest needs no guard.
+    fn cost_of_a_count(&self) -> Duration {
+        let (now, then) = (self.at_most(), self.last_count.at_most);
+        match now > then {
+            true => {
+                (self.counting.last_cost()).mul_f64(now as f64 / then.max(now / 4).max(1) as f64)
+            }
+            false => Duration::ZERO,
+        }
     }
 
     /// A write to a shared page, or to one that was given back, changes no running count.

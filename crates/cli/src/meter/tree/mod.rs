@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::{Duration, Instant};
 
+use hostalloc::__private::memory;
+
 use self::measure::Count;
 pub use self::remains::Remains;
 use super::files::Files;
 use super::member::Member;
-use super::pace::Costly;
+use super::pace::{self, Costly};
 use super::spike::Spikes;
 use super::{kernel, procfs};
 use crate::system::{self, Pid};
@@ -34,6 +36,7 @@ pub struct Tree {
     all_members: BTreeSet<Pid>,
     files: Files,
     spikes: Spikes,
+    looking: Costly,
     search: Costly,
     survey: Costly,
     since: Instant,
@@ -61,6 +64,7 @@ impl Tree {
             all_members: [root].into(),
             files: Files::new(started.unwrap_or_else(kernel::file_time)),
             spikes: Spikes::default(),
+            looking: Costly::default(),
             search: Costly::default(),
             survey: Costly::default(),
             since: Instant::now(),
@@ -107,8 +111,30 @@ impl Tree {
 
     /// Also takes a last note of its files, while it still has them open.
     pub fn freeze(&mut self) {
+        // Those that are known go first, as the search for others takes time.
+        self.pids().for_each(|pid| system::send(pid, libc::SIGSTOP));
         self.signal(None, libc::SIGSTOP);
         self.survey();
+    }
+
+    /// Does `work`, which takes about `cost`. If the tree could use up all that is free in that
+    /// time, its processes are paused meanwhile.
+    fn guarded<T>(&mut self, cost: Duration, work: impl FnOnce(&mut Self) -> T) -> T {
+        let is_risky = cost > 2 * pace::SHORTEST
+            && memory::really_free().is_some_and(|bound| pace::time_to_take(bound.free) < cost);
+        let is_running = |&pid: &Pid| procfs::stat(pid).is_some_and(|stat| !stat.is_stopped);
+        let paused: Vec<Pid> = self
+            .pids()
+            .filter(|pid| is_risky && is_running(pid))
+            .collect();
+        paused
+            .iter()
+            .for_each(|&pid| system::send(pid, libc::SIGSTOP));
+        let done = work(self);
+        paused
+            .iter()
+            .for_each(|&pid| system::send(pid, libc::SIGCONT));
+        done
     }
 
     #[allow(dead_code)]

@@ -1,0 +1,4 @@
+//! Its link is played by `slow-rustc`.
+
+#[test]
+fn passes() {}
