@@ -85,7 +85,9 @@ fn add_own(thread: &ThreadState, hold: Hold, address: usize, layout: Layout) -> 
     }
     let drift = hold.grown_by(record.size)?;
     thread.skip_sampling(record.size)?;
-    if thread.uses_window.get() && Narrow::fits(layout) && hold.allocations() % MISSES_PER_MOVE == 0
+    if thread.uses_window.get()
+        && Narrow::fits(layout)
+        && hold.allocations().is_multiple_of(MISSES_PER_MOVE)
     {
         move_window(thread, &hold, address);
     }
