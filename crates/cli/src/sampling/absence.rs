@@ -57,7 +57,7 @@ impl fmt::Display for Absence {
                 let least = Bytes(LEAST_ADDRESS_SPACE as usize);
                 return write!(f, "`ulimit -v` is under {least}, which leaves the sampler no room");
             }
-            Self::Seccomp => "the program's seccomp mode forbids the sampler's system calls",
+            Self::Seccomp => "the program confines itself, and seccomp may forbid the sampler's system calls",
             Self::NotLoaded => {
                 "the program did not load the sampler, which needs LD_PRELOAD and the runner's other \
                  variables"

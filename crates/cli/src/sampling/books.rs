@@ -107,8 +107,8 @@ impl Books {
             }
             Event::Began { owner, routine: 0 } => self.begin_case(id, owner, record.text())?,
             Event::Began { owner, routine } => {
-                let pid = self.family.processes.get(&id)?.pid;
-                self.owners.begin(owner, id, pid, routine);
+                self.family.processes.get(&id)?;
+                self.owners.begin(owner, id, routine);
             }
             Event::Named { owner } => {
                 for other in self.owners.label(owner, record.text()) {
@@ -183,7 +183,7 @@ impl Books {
         if !self.owners.running.contains_key(&origin.owner) && self.family.is_source(id, &label) {
             let process = self.family.processes.get_mut(&id)?;
             (process.marked_owner, process.name) = (owner, None);
-            self.owners.begin(owner, id, process.pid, 0);
+            self.owners.begin(owner, id, 0);
             self.owners.label(owner, label);
         }
         Some(())

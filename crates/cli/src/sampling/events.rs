@@ -43,6 +43,8 @@ pub struct Ring {
     pub last_owner: AtomicU32,
     /// The process whose threads are owners.
     pub harness_pid: AtomicU32,
+    /// Processes that may have a seccomp filter, each at its id modulo the length.
+    pub confined: [AtomicU32; 64],
     pub token: AtomicU64,
     /// Each text ends at a zero, and is empty unless the attribution needs it.
     pub start_mark: [AtomicU8; LONGEST_MARK],

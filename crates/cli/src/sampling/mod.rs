@@ -35,7 +35,6 @@ use std::{fs, io, iter, thread};
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::system::Pid;
 pub use absence::Absence;
 use books::Books;
 use events::{LEAST_ADDRESS_SPACE, RING_VARIABLE, Ring};
@@ -69,7 +68,6 @@ pub struct Owner(u32);
 
 pub struct Start {
     pub owner: Owner,
-    pub pid: Pid,
     /// The thread's name, or the first bytes after the mark.
     pub label: Vec<u8>,
 }

@@ -12,7 +12,6 @@ use foldhash::{HashMap, HashSet};
 use super::peak::{Peak, Share};
 use super::stacks::Catalogue;
 use super::{Attribution, Owner, Start, Usage};
-use crate::system::Pid;
 
 /// Less than this on a shared pool casts no doubt on a figure.
 const NEGLIGIBLE_BYTES: usize = 1 << 20;
@@ -78,7 +77,6 @@ enum Helper {
 
 struct Unreported {
     owner: usize,
-    pid: Pid,
     routine: usize,
     label: Option<Vec<u8>>,
     since: Instant,
@@ -96,7 +94,7 @@ pub struct Owners {
 
 impl Owners {
     /// A thread has a `routine`, and gets its label later.
-    pub fn begin(&mut self, owner: usize, process: usize, pid: Pid, routine: usize) {
+    pub fn begin(&mut self, owner: usize, process: usize, routine: usize) {
         let running = Running {
             process,
             ..Running::default()
@@ -105,7 +103,6 @@ impl Owners {
         let (label, since) = (None, Instant::now());
         self.unreported.push_back(Unreported {
             owner,
-            pid,
             routine,
             label,
             since,
@@ -215,7 +212,6 @@ impl Owners {
         let count = self.unreported.iter().take_while(is_known).count();
         Vec::from_iter(self.unreported.drain(..count).map(|it| Start {
             owner: Owner(it.owner as u32),
-            pid: it.pid,
             label: it.label.unwrap_or_default(),
         }))
     }

@@ -120,9 +120,13 @@ pub struct Reader {
 
 impl Reader {
     pub fn read(&mut self, ring: &Ring, records: &mut Vec<Record>) {
-        // A test may have written anything there.
-        let furthest = self.position + RING_WORDS as u64;
-        let head = ring.head.load(Acquire).clamp(self.position, furthest);
+        let head = ring.head.load(Acquire);
+        if !(self.position..=self.position + RING_WORDS as u64).contains(&head) {
+            // A test has written over it. Writers that wait for room must not wait for ever.
+            ring.is_closed.store(1, Release);
+            raise(&ring.answers);
+            return;
+        }
         if head == self.position && self.holes.is_empty() {
             return;
         }
@@ -233,7 +237,12 @@ mod tests {
         for word in &ring.words {
             word.store(random.u64(..) & !0xff000, Relaxed);
         }
+        ring.head.store(RING_WORDS as u64, Relaxed);
+        assert!(owners(&mut Reader::default(), &ring).is_empty());
+        assert_eq!(ring.is_closed.load(Relaxed), 0);
+
         ring.head.store(u64::MAX, Relaxed);
         assert!(owners(&mut Reader::default(), &ring).is_empty());
+        assert_eq!(ring.is_closed.load(Relaxed), 1);
     }
 }

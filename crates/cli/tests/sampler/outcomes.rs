@@ -32,6 +32,7 @@ fn no_trap_breaks_a_program() {
         "signals",
         "few_calls",
         "inherited_filter",
+        "filter_and_copied_environment",
         "traces",
         "cancelled",
     ] {
@@ -41,8 +42,9 @@ fn no_trap_breaks_a_program() {
     // Inside a container's own filter, the kernel refuses this mode.
     assert_unchanged(&project, "./traps strict_mode");
 
-    let ran = project.stopped("./traps few_calls stays");
-    assert!(blamed(&ran, &place("traps.c", TRAPS, "confined")) > 40.0);
+    project
+        .stopped("./traps few_calls stays")
+        .says("no lines, as the program confines itself");
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Which loaded file an address lies in, and where that file's unwind tables are.
 
+use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char, c_int, c_ulong, c_void};
+use core::mem::MaybeUninit;
 use core::ops::Range;
-use core::sync::atomic::AtomicI32;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicI32, AtomicUsize};
 use core::{mem, ptr, slice};
 
 use super::machine::SMALLEST_PAGE;
@@ -47,6 +49,36 @@ unsafe extern "C" {
     safe fn getpid() -> c_int;
 }
 
+/// The modules that were loaded at the start. Later ones are looked up under the loader's lock.
+struct Startup {
+    listings: [UnsafeCell<MaybeUninit<Listing>>; 256],
+    len: AtomicUsize,
+}
+
+// SAFETY: a slot is written once, before `len` comes to include it.
+unsafe impl Sync for Startup {}
+
+static STARTUP: Startup = Startup {
+    listings: [const { UnsafeCell::new(MaybeUninit::uninit()) }; 256],
+    len: AtomicUsize::new(0),
+};
+static FIRST_PID: AtomicI32 = AtomicI32::new(0);
+
+impl Startup {
+    fn find(&self, address: usize) -> Option<Listing> {
+        self.listings
+            .iter()
+            .take(self.len.load(Acquire))
+            .find_map(|slot| {
+                // SAFETY: the slot has been written, and its module stays loaded.
+                unsafe {
+                    let listing = slot.get().read().assume_init();
+                    Module::of(listing, address).map(|_| listing)
+                }
+            })
+    }
+}
+
 /// An executable or a shared library, as it is loaded.
 pub struct Module<'a> {
     /// The addresses of the code segment that was asked for.
@@ -72,7 +104,7 @@ impl<'a> Module<'a> {
         // SAFETY: the caller's promise keeps the loader's answer valid.
         unsafe {
             let listing = match finder {
-                0 => search(address),
+                0 => STARTUP.find(address).or_else(|| search(address)),
                 function => find_object(function, address),
             }?;
             let mut module = Self::of(listing, address)?;
@@ -83,6 +115,29 @@ impl<'a> Module<'a> {
             let place = mix(module.bias as u64, module.code.end as u64);
             module.identity = mix_bytes(mix_bytes(place, module.path), module.build_id);
             Some(module)
+        }
+    }
+
+    /// Where the C library has no `_dl_find_object`, lets [`Self::at`] find the modules that are
+    /// loaded now without the loader's lock. Another thread may hold that lock while it waits for
+    /// one of the caller's, such as that of an allocator which is calling `mmap`.
+    ///
+    /// # Safety
+    /// Call it at most once. None of those modules is ever unloaded.
+    pub unsafe fn remember_startup() {
+        unsafe extern "C" fn visit(listing: *const Listing, _: usize, _: *mut c_void) -> c_int {
+            let len = STARTUP.len.load(Relaxed);
+            if let Some(slot) = STARTUP.listings.get(len) {
+                // SAFETY: the loader gives a valid listing, and no one reads a slot from `len` on.
+                unsafe { slot.get().write(MaybeUninit::new(*listing)) };
+                STARTUP.len.store(len + 1, Release);
+            }
+            0
+        }
+        if weak_symbol!("_dl_find_object") == 0 {
+            // SAFETY: `visit` ignores its last argument.
+            unsafe { dl_iterate_phdr(visit, ptr::null_mut()) };
+            FIRST_PID.store(getpid(), Relaxed);
         }
     }
 
@@ -210,7 +265,6 @@ unsafe fn find_object(function: usize, address: usize) -> Option<Listing> {
 /// Goes through the loader's list, under its lock. A fork may have copied that lock while it was
 /// held, so only the first process to come here gets an answer.
 fn search(address: usize) -> Option<Listing> {
-    static FIRST_PID: AtomicI32 = AtomicI32::new(0);
     type Query = (usize, Option<Listing>);
 
     unsafe extern "C" fn visit(listing: *const Listing, _: usize, query: *mut c_void) -> c_int {

@@ -1,7 +1,5 @@
 //! Tells the runner which thread started a process, so that the process gets that thread's owner.
 
-use core::sync::atomic::Ordering::Relaxed;
-
 use crate::events::Event;
 use crate::process::Process;
 use crate::thread::Thread;
@@ -27,7 +25,7 @@ unsafe extern "C" fn fork() -> usize {
         let thread = Thread::get();
         let (owner, helper) = (thread.owner.take(), thread.helper.take());
         thread.restart();
-        if system::IS_CONFINED.load(Relaxed) || thread.is_sampling.get() {
+        if thread.is_sampling.get() {
             Process::deactivate();
         } else {
             // SAFETY: a fork has only this thread.

@@ -122,6 +122,10 @@ fn open_ring() -> Option<&'static Ring> {
 fn join(ring: &'static Ring) -> Option<()> {
     const AT_PAGESZ: usize = 6;
 
+    if has_inherited_a_filter(ring) {
+        hide_ring();
+        return None;
+    }
     let preloaded = text_of("LD_PRELOAD").unwrap_or_default();
     let is_under = |tool: &[u8]| preloaded.windows(tool.len()).any(|it| it.iter().eq(tool));
     // The tools that look for races would find some in the ring.
@@ -140,6 +144,8 @@ fn join(ring: &'static Ring) -> Option<()> {
     }
 
     next::resolve();
+    // SAFETY: nothing has called `dlopen` yet, since that allocates and so comes here first.
+    unsafe { Module::remember_startup() };
     system::PAGE.fetch_max(getauxval(AT_PAGESZ), Relaxed);
     let process = Process::create(ring)?;
     let pid = process.pid.load(Relaxed);
@@ -196,8 +202,7 @@ fn step_aside(ring: &Ring, reason: usize) {
 /// Whether the library that has the next `malloc`, such as jemalloc, also has `operator new`.
 fn has_own_operator_new() -> bool {
     let (new, malloc) = (weak_symbol!("_Znwm"), next::malloc::ADDRESS.load(Relaxed));
-    // SAFETY: a library that was loaded at the start stays loaded. This is also the first lookup,
-    // which tells the unwinder that this process is no fork.
+    // SAFETY: a library that was loaded at the start stays loaded.
     unsafe { Module::at(malloc.addr()) }.is_some_and(|module| module.code.contains(&new))
 }
 
@@ -230,28 +235,45 @@ unsafe extern "C" fn _exit(status: usize) -> usize {
     unsafe { next::_exit(status) }
 }
 
+/// A program that this one starts inherits its filter, and must not try to open the ring.
+fn hide_ring() {
+    if let Some(value) = variable(RING_VARIABLE) {
+        // SAFETY: the runner's variable lies in writable memory, and has at least its zero.
+        unsafe { value.cast::<u8>().cast_mut().write_volatile(0) };
+    }
+}
+
+/// Whether it has a filter from a program that had copied the environment beforehand.
+fn has_inherited_a_filter(ring: &Ring) -> bool {
+    let is_listed = |call| {
+        system::id(call)
+            .is_some_and(|pid| ring.confined[pid % ring.confined.len()].load(Relaxed) == pid as u32)
+    };
+    ring.confined.iter().any(|pid| pid.load(Relaxed) != 0)
+        && (is_listed(system::GETPID) || is_listed(system::GETPPID))
+}
+
 /// Sees a seccomp filter coming, and the name that older Rust gives a thread.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn prctl(option: usize, a: usize, b: usize, c: usize, d: usize) -> usize {
     const PR_SET_NAME: u32 = 15;
     const PR_SET_SECCOMP: u32 = 22;
     const PR_SET_NO_NEW_PRIVS: u32 = 38;
-    const SECCOMP_MODE_STRICT: u32 = 1;
 
+    // A filter may forbid any system call. Libraries install one directly, but must first ask for
+    // no new privileges.
     if let PR_SET_SECCOMP | PR_SET_NO_NEW_PRIVS = option as u32 {
         start();
-        system::IS_CONFINED.store(true, Relaxed);
-        // A program that this one starts inherits the filter, and must not try to open the ring.
-        if let Some(value) = variable(RING_VARIABLE) {
-            // SAFETY: the runner's variable lies in writable memory, and has at least its zero.
-            unsafe { value.cast::<u8>().cast_mut().write_volatile(0) };
-        }
-        let is_strict = (option as u32, a as u32) == (PR_SET_SECCOMP, SECCOMP_MODE_STRICT);
-        if let Some(process) = Process::active().filter(|_| is_strict) {
-            let reason = aside::SECCOMP;
+        if let Some(process) = Process::active() {
+            let (reason, pid) = (aside::SECCOMP, process.pid.load(Relaxed));
             process.tell(Event::SteppedAside { reason });
+            let confined = &process.ring().confined;
+            confined[pid % confined.len()].store(pid as u32, Relaxed);
             Process::deactivate();
         }
+        marks::ARE_SET.store(false, Relaxed);
+        system::IS_CONFINED.store(true, Relaxed);
+        hide_ring();
     }
     // SAFETY: the caller's promise is passed on, and the kernel has accepted the name.
     unsafe {

@@ -28,7 +28,8 @@ pub const MAP_FIXED: usize = 0x10;
 pub const MAP_ANONYMOUS: usize = 0x20;
 const MAP_NORESERVE: usize = 0x4000;
 
-/// The program may have installed a seccomp filter. From then on the only call is `futex`.
+/// The program may have installed a seccomp filter. A thread that is still inside a sample then
+/// makes no call but `futex`.
 pub static IS_CONFINED: AtomicBool = AtomicBool::new(false);
 pub static PAGE: AtomicUsize = AtomicUsize::new(SMALLEST_PAGE);
 

@@ -140,12 +140,12 @@ static void install_filter(struct sock_filter *rules, int count) {
 
 /* With an argument it stays, and holds 60 MiB. */
 static void few_calls(int stays) {
-    struct sock_filter rules[] = {LOAD_NUMBER, ON(mmap, ALLOW), ON(munmap, ALLOW), ON(brk, ALLOW), ON(futex, ALLOW),
+    struct sock_filter rules[] = {LOAD_NUMBER, ON(mmap, ALLOW), ON(munmap, ALLOW), ON(brk, ALLOW),
         ON(getrandom, ALLOW), ON(clock_nanosleep, ALLOW), ON(restart_syscall, ALLOW), ON(exit_group, ALLOW),
         BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS)};
     install_filter(rules, sizeof rules / sizeof *rules);
     allocate();
-    sink = memset(malloc(stays * 60 * MIB), 1, stays * 60 * MIB); // confined
+    sink = memset(malloc(stays * 60 * MIB), 1, stays * 60 * MIB);
     sleep(stays * 50);
 }
 
@@ -155,6 +155,20 @@ static void inherited_filter(void) {
     pid_t child = fork();
     if (child == 0) execlp("true", "true", NULL);
     assert(status_of(child) == 0);
+}
+
+static void filter_and_copied_environment(void) {
+    extern char **environ;
+    char *copy[1000] = {0};
+    for (int i = 0; environ[i] && i < 999; i++) copy[i] = strdup(environ[i]);
+    struct sock_filter rules[] = {LOAD_NUMBER, ON(mincore, KILL_PROCESS), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+    install_filter(rules, sizeof rules / sizeof *rules);
+    execle("./traps", "./traps", "large_blocks", NULL, copy);
+    abort();
+}
+
+static void large_blocks(void) {
+    for (int i = 0; i < 4; i++) free(sink = memset(malloc(8 * MIB), 1, 8 * MIB));
 }
 
 static void strict_mode(void) {
@@ -218,6 +232,8 @@ int main(int count, char **arguments) {
     CASE(signals);
     CASE(few_calls, count > 2);
     CASE(inherited_filter);
+    CASE(filter_and_copied_environment);
+    CASE(large_blocks);
     CASE(strict_mode);
     CASE(traces);
     CASE(cancelled);
