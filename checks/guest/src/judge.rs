@@ -17,7 +17,7 @@ const DANGEROUS_PERCENT: usize = 115;
 /// What was seen, or what went wrong.
 pub type Verdict = Result<String, String>;
 
-/// Prints a line for each case whose name contains `only`.
+/// Prints a line for each case whose name contains one of the words in `only`.
 pub struct Report<'a> {
     only: &'a str,
     judged: usize,
@@ -26,7 +26,7 @@ pub struct Report<'a> {
 
 impl Report<'_> {
     pub fn case(&mut self, name: &str, judge: impl FnOnce() -> Verdict) {
-        if !name.contains(self.only) {
+        if !self.only.split(',').any(|word| name.contains(word)) {
             return;
         }
         let started = Instant::now();

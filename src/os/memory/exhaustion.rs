@@ -12,6 +12,15 @@ const PAGE_TABLE_SHARE: u64 = 512;
 
 /// The tightest of the machine and the cgroups under `root`, each with the swap that it may use.
 pub fn really_free<'a>(root: &[u8], cgroup: Option<&'a Cgroup>) -> Option<Bound<'a>> {
+    really_free_less(root, cgroup, 0)
+}
+
+/// The same, where `pinned` bytes that the cgroups give as caches are known not to be.
+pub fn really_free_less<'a>(
+    root: &[u8],
+    cgroup: Option<&'a Cgroup>,
+    pinned: usize,
+) -> Option<Bound<'a>> {
     let keys = ["MemTotal:", "MemAvailable:", "SwapFree:", "SwapCached:"];
     let [total, available, swap_free, swap_cached] = file::fields(&[root, b"/proc/meminfo"], keys);
     // A page that is both in memory and in swap can be dropped at no cost in swap.
@@ -24,10 +33,12 @@ pub fn really_free<'a>(root: &[u8], cgroup: Option<&'a Cgroup>) -> Option<Bound<
             _ => Source::MachineAndSwap,
         },
     });
-    tighter(
-        cgroup.and_then(|cgroup| in_cgroups(root, cgroup, swap)),
-        machine,
-    )
+    let in_cgroups = cgroup.and_then(|cgroup| in_cgroups(root, cgroup, swap));
+    let less_pinned = |bound: Bound<'a>| Bound {
+        free: bound.free.saturating_sub(pinned),
+        ..bound
+    };
+    tighter(in_cgroups.map(less_pinned), machine)
 }
 
 fn in_cgroups<'a>(root: &[u8], cgroup: &'a Cgroup, machine_swap: u64) -> Option<Bound<'a>> {

@@ -58,8 +58,14 @@ impl KernelMemory {
         })
     }
 
+    /// [`really_free`], less what the kernel has taken since this moment for other things than caches.
+    pub fn really_free_since(self) -> Option<Bound<'static>> {
+        let pinned = Self::now().map_or(0, |now| now.pinned_since(self));
+        exhaustion::really_free_less(b"", own_cgroup(), pinned)
+    }
+
     /// How much of its growth since `then` cannot be caches, as the machine's have grown by less.
-    pub fn pinned_since(self, then: Self) -> usize {
+    fn pinned_since(self, then: Self) -> usize {
         let caches = self
             .caches_on_machine
             .saturating_sub(then.caches_on_machine);

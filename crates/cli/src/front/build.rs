@@ -155,7 +155,7 @@ impl<'a> Build<'a> {
             .filter(|it| it.bytes >= SMALL_BYTES);
         let cause = self
             .pressure
-            .kernels_kill(&victim.filter(|_| has_failed)?)?;
+            .kernels_kill(&victim.filter(|_| has_failed)?, None)?;
         Some(Shortfall {
             why: format!("during the build, {}", Printable(&cause.to_string())),
             jobs: usize::MAX,

@@ -33,10 +33,11 @@ impl Kills {
         }
     }
 
-    /// Whether the kernel has just killed a process.
-    pub fn is_recent(&mut self) -> bool {
+    /// Whether the kernel has killed a process `since` then, or else just now.
+    pub fn has_risen(&mut self, since: Option<Instant>) -> bool {
         self.read();
-        self.rose.is_some_and(|at| at.elapsed() < TIME_TO_END)
+        self.rose
+            .is_some_and(|at| since.map_or(at.elapsed() < TIME_TO_END, |since| at >= since))
     }
 
     fn read(&mut self) {

@@ -42,7 +42,10 @@ impl Running {
             false => it.bytes >= SMALL_BYTES,
         });
         let victim = suspects.max_by_key(|it| it.bytes);
-        self.kernels_kill = victim.and_then(|victim| pressure.kernels_kill(&victim));
+        self.kernels_kill = victim.and_then(|victim| {
+            let since = (victim.pid == tree.root()).then_some(self.gauge.since);
+            pressure.kernels_kill(&victim, since)
+        });
         if let Some(cause) = self.kernels_kill.clone() {
             let during = self.tests_during(Instant::now()..Instant::now(), suite);
             suite.watcher.run.note(&Note::Killed { cause, during });

@@ -124,13 +124,14 @@ impl Pressure {
         Some((self.accounted.replace(now)?, now))
     }
 
-    /// The cause of `victim`'s end, if the kernel has just killed a process for lack of memory.
-    pub fn kernels_kill(&mut self, victim: &Holder) -> Option<Cause> {
+    /// The cause of `victim`'s end, if the kernel has killed a process for lack of memory `since` then,
+    /// or else just now.
+    pub fn kernels_kill(&mut self, victim: &Holder, since: Option<Instant>) -> Option<Cause> {
         let place = match self.free {
             Some(bound) if matches!(bound.source, Source::Cgroup { .. }) => bound.to_string(),
             _ => "on this machine".into(),
         };
-        self.kills.is_recent().then(|| Cause::Killed {
+        self.kills.has_risen(since).then(|| Cause::Killed {
             name: victim.name.clone(),
             pid: victim.pid,
             bytes: victim.bytes,
@@ -148,13 +149,9 @@ impl Pressure {
     pub fn look(&mut self, held: usize) {
         self.notices = self.peers.read();
         self.notices.retain(|notice| notice.pool == self.pool);
-        (self.free, self.is_news) = (memory::really_free(), true);
-        if let Some((bound, then)) = self.free.as_mut().zip(self.kernel_at_start)
-            && matches!(bound.source, Source::Cgroup { .. })
-            && let Some(now) = KernelMemory::now()
-        {
-            bound.free = bound.free.saturating_sub(now.pinned_since(then));
-        }
+        self.free = (self.kernel_at_start)
+            .map_or_else(memory::really_free, KernelMemory::really_free_since);
+        self.is_news = true;
         self.kills.read_if_due();
         self.next_look = Instant::now() + pace::time_to_take(self.room(held)).min(pace::LONGEST);
     }
