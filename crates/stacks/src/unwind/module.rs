@@ -267,6 +267,8 @@ unsafe fn find_object(function: usize, address: usize) -> Option<Listing> {
 fn search(address: usize) -> Option<Listing> {
     type Query = (usize, Option<Listing>);
 
+    /// # Safety
+    /// `listing` is the loader's, and `query` is a `Query`.
     unsafe extern "C" fn visit(listing: *const Listing, _: usize, query: *mut c_void) -> c_int {
         // SAFETY: the loader gives a valid listing, and passes on the query below.
         unsafe {

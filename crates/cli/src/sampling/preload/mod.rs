@@ -6,6 +6,10 @@
 //! new glibc, and musl.
 
 #![no_std]
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "each has the contract of the C function that it stands for"
+)]
 
 mod blocks;
 mod children;

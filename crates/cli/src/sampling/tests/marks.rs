@@ -25,7 +25,7 @@ fn each_case_has_what_was_taken_between_its_marks() {
     assert_eq!(batch.labels(), expected.map(|row| row.0));
     assert_figures(&usages, &expected);
     let shown = batch.shown(&usages["keeps"].kept_by);
-    assert!(shown.contains("cases.c:18 in touched\n"), "{shown}");
+    assert!(shown.contains("cases.c:19 in touched\n"), "{shown}");
 }
 
 #[test]

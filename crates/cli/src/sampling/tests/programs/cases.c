@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -59,7 +60,8 @@ static void known(void) {
     const char *volatile nowhere = (const char *)8;
     assert(write(1, nowhere, 10) == -1 && errno == EFAULT);
     assert(writev(1, (const struct iovec *)nowhere, 1) == -1 && errno == EFAULT);
-    assert(write(open("/dev/null", O_WRONLY), nowhere, 10) == 10);
+    int null = open("/dev/null", O_WRONLY);
+    assert(write(null, nowhere, 10) == syscall(SYS_write, null, nowhere, 10));
 }
 
 static void many(int cases) {

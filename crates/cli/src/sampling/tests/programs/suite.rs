@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 use std::io::{Read, Write};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Barrier, LazyLock, Mutex, mpsc};
 use std::thread;
 
@@ -19,10 +19,16 @@ fn copy_of_this_binary(test: &str) -> Command {
     command
 }
 
-/// Runs `meanwhile` as a child holds 20 MiB, and then kills the child.
+/// An emulator may write lines of its own first.
+fn await_memory(child: &mut Child) {
+    let mut said = child.stderr.as_mut().unwrap().bytes();
+    assert!(said.any(|byte| byte.unwrap() == b'!'));
+}
+
+/// Runs `meanwhile` while a child holds 20 MiB.
 fn with_child(mut command: Command, meanwhile: impl FnOnce()) {
     let mut child = command.spawn().unwrap();
-    child.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    await_memory(&mut child);
     meanwhile();
     drop(child.stdin.take());
     child.wait().unwrap();
@@ -94,7 +100,7 @@ mod kids {
     fn killed() {
         for _ in 0..4 {
             let mut child = copy_of_this_binary("child").spawn().unwrap();
-            child.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+            await_memory(&mut child);
             // The runner must see it alive, or it cannot know what was touched.
             let asked = format!("look at {}\n", child.id());
             std::io::stdout().write_all(asked.as_bytes()).unwrap();
