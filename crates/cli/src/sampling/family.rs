@@ -77,7 +77,10 @@ impl Family {
             (Some(before_exec), _, _) => before_exec.origin,
             (_, Some(origin), _) if Some(parent) == self.harness_pid => origin,
             (_, _, Some(parent)) => origin_of_child(parent, Origin::UNKNOWN),
-            (_, spawned, None) => spawned.unwrap_or_default(),
+            (_, Some(origin), None) => origin,
+            // Its parent has ended, or does not load the sampler. It may be any test's.
+            (_, None, None) if self.harness_pid.is_some() => Origin::UNKNOWN,
+            (_, None, None) => Origin::default(),
         };
         let mut process = Process::new(pid, program, origin);
         let is_first = *self.first_pid.get_or_insert(pid) == pid && parent == std::process::id();
