@@ -177,7 +177,7 @@ pub const TABLE: [Setting; 16] = [
     Setting {
         name: "HOSTALLOC_PINNED_IDLE",
         default: "512MiB",
-        help: "Cap on the pinned memory kept idle for reuse. `0` keeps none.",
+        help: "Cap on the pinned memory kept idle for reuse. `0` keeps none. Under the runner the default is 4MiB.",
         example: "2GiB",
         parse: |s, text| values::size(text).map(|value| s.pinned_idle = value),
         show: |s, f| write!(f, "{}", Bytes(s.pinned_idle)),

@@ -65,6 +65,17 @@ pub struct RunArgs {
     pub command: Vec<OsString>,
 }
 
+impl RunArgs {
+    /// One of our bounds among the command's arguments, where no `--` says that it is meant for that.
+    pub fn misplaced_option(&self) -> Option<String> {
+        let has_dashes = std::env::args_os().any(|word| word == "--");
+        let mut names = self.command.iter().filter_map(|word| long_name(word));
+        let name =
+            names.find(|name| ["limit", "budget", "baseline", "save-baseline"].contains(name));
+        name.filter(|_| !has_dashes).map(|name| format!("--{name}"))
+    }
+}
+
 /// A size, a percentage of the machine, or `none`.
 pub fn bound(text: &str) -> Result<usize, String> {
     Ok(resolve(amount(text)?).unwrap_or(UNLIMITED))

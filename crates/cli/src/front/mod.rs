@@ -47,6 +47,12 @@ pub fn nextest(args: CargoArgs) -> Result<ExitCode> {
 }
 
 pub fn run(args: RunArgs) -> Result<ExitCode> {
+    if let Some(option) = args.misplaced_option() {
+        warn(format_args!(
+            "warning: {option} stands after the command, so it goes to the command; if it is for \
+             hostalloc, write it before"
+        ));
+    }
     let mut front = Front::new(
         Runner::Run,
         &args.options,

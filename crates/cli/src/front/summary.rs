@@ -58,7 +58,10 @@ impl Row {
                 .reason
                 .as_deref()
                 .and_then(|reason| reason.lines().next())
-                .map(Into::into),
+                .map(|reason| match record.outcome {
+                    Some(Outcome::Passed) => format!("passed (first attempt: {reason})"),
+                    _ => reason.into(),
+                }),
             is_failed_doc_test: record.outcome == Some(Outcome::Failed)
                 && record.binary == DOC_TESTS,
         }

@@ -28,11 +28,12 @@ mod tests;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fs, io, iter, thread};
 
+use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Resource, getrlimit};
 
 pub use absence::Absence;
@@ -110,7 +111,7 @@ struct Shared {
 
 impl Shared {
     fn caught_up(&self) -> MutexGuard<'_, Feed> {
-        let mut feed = self.feed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut feed = self.feed.lock();
         feed.catch_up(&self.ring);
         feed
     }

@@ -72,7 +72,7 @@ impl<'a> Recorder<'a> {
         let kept = test
             .usage
             .as_ref()
-            .filter(|usage| usage.kept >= SMALLEST_NAMED_BYTES);
+            .filter(|usage| usage.kept >= SMALLEST_NAMED_BYTES && test.scene.is_none());
         let kept_stacks = kept
             .map(|usage| self.name(&usage.kept_by))
             .unwrap_or_default();

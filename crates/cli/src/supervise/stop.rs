@@ -137,7 +137,9 @@ impl Running {
         self.gauge.tree.freeze();
         self.fall_back_to_one_test(suite);
         self.listen(harness, suite);
+        // It has run on since it was measured, and its lines are read as it is now.
         let held = self.gauge.tree.held;
+        let held = held.max(self.gauge.tree.confirm());
         let is_lone = self.is_single && self.trials.count == 1;
         let running = match is_lone {
             true => self.trials.open.keys().copied().collect(),

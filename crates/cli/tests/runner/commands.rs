@@ -100,3 +100,14 @@ fn an_entry_that_serves_no_test_is_pointed_out() {
         .args(["a b", "--", "true"]))
     .says("matches no test");
 }
+
+#[test]
+fn a_limit_after_the_command_is_pointed_out() {
+    let project = Project::empty();
+    project
+        .hostalloc("run true --limit=1G")
+        .says("--limit stands after the command");
+    project
+        .hostalloc("run -- true --limit 1G")
+        .never_says("warning");
+}
