@@ -69,8 +69,13 @@ mod system {
             libc::PROT_READ | libc::PROT_WRITE,
             libc::MAP_PRIVATE | libc::MAP_ANON,
         );
+        // This tells the runner's sampler that the pages are not the test's.
+        let file = match cfg!(target_os = "linux") {
+            true => hostalloc_stacks::OWN_PAGES_DESCRIPTOR,
+            false => -1,
+        };
         // SAFETY: a new anonymous mapping overlaps nothing.
-        let start = unsafe { libc::mmap(ptr::null_mut(), bytes, access, flags, -1, 0) };
+        let start = unsafe { libc::mmap(ptr::null_mut(), bytes, access, flags, file, 0) };
         if start == libc::MAP_FAILED {
             return None;
         }

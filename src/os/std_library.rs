@@ -15,8 +15,6 @@ mod system {
 
     unsafe extern "C" {
         fn _Unwind_Backtrace(visit: Visit, search: *mut c_void) -> c_int;
-        fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
-        fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
     }
 
     /// Whether std is a shared library, as under `-C prefer-dynamic`. What it allocates and frees
@@ -28,38 +26,58 @@ mod system {
 
     /// Whether a frame below the stack address `base` is capturing a backtrace or printing one.
     pub fn is_making_backtrace(base: usize) -> bool {
+        // No walk shows its own frame, so an unwinder that is met belongs to a capture.
+        let makers = [
+            _Unwind_Backtrace as *const () as usize,
+            <Backtrace as Display>::fmt as Print as usize,
+            <Backtrace as Debug>::fmt as Print as usize,
+        ];
+        let mut found = false;
+        walk(&mut |function, depth| {
+            found = makers.contains(&function);
+            !found && depth <= base
+        });
+        found
+    }
+
+    /// Gives `visit` each frame's function and stack pointer, until it returns false.
+    #[cfg(all(
+        target_pointer_width = "64",
+        target_endian = "little",
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    ))]
+    fn walk(visit: &mut dyn FnMut(usize, usize) -> bool) {
+        hostalloc_stacks::unwind::walk(|call| {
+            visit(call.function().unwrap_or(0), call.stack_pointer)
+        });
+    }
+
+    /// With the system's unwinder, which trusts the unwind tables.
+    #[cfg(not(all(
+        target_pointer_width = "64",
+        target_endian = "little",
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    )))]
+    fn walk(mut visit: &mut dyn FnMut(usize, usize) -> bool) {
         const GO_ON: c_int = 0;
         const STOP: c_int = 4;
 
-        struct Search {
-            base: usize,
-            found: bool,
+        unsafe extern "C" {
+            fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
+            fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
         }
 
-        extern "C" fn visit(frame: *mut c_void, search: *mut c_void) -> c_int {
-            // The unwinder does not show its own frame, so one that is met belongs to a capture.
-            let makers = [
-                _Unwind_Backtrace as *const () as usize,
-                <Backtrace as Display>::fmt as Print as usize,
-                <Backtrace as Debug>::fmt as Print as usize,
-            ];
+        extern "C" fn each(frame: *mut c_void, visit: *mut c_void) -> c_int {
             // SAFETY: the unwinder passes a live frame, and the pointer that it was given below.
-            let (function, depth, search) = unsafe {
-                let search = &mut *search.cast::<Search>();
-                (_Unwind_GetRegionStart(frame), _Unwind_GetCFA(frame), search)
+            let goes_on = unsafe {
+                let visit = &mut *visit.cast::<&mut dyn FnMut(usize, usize) -> bool>();
+                visit(_Unwind_GetRegionStart(frame), _Unwind_GetCFA(frame))
             };
-            search.found = makers.contains(&function);
-            if search.found || depth > search.base {
-                STOP
-            } else {
-                GO_ON
-            }
+            if goes_on { GO_ON } else { STOP }
         }
 
-        let mut search = Search { base, found: false };
-        // SAFETY: `visit` does not unwind, and `search` outlives the call.
-        unsafe { _Unwind_Backtrace(visit, (&raw mut search).cast()) };
-        search.found
+        // SAFETY: `each` does not unwind, and `visit` outlives the call.
+        unsafe { _Unwind_Backtrace(each, (&raw mut visit).cast()) };
     }
 }
 

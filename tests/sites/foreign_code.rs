@@ -1,4 +1,4 @@
-//! Stacks that pass through code which is not Rust's: many libraries.
+//! Stacks that pass through code which is not Rust's: wrong unwind tables, and many libraries.
 
 use std::collections::BTreeSet;
 use std::hint::black_box;
@@ -8,6 +8,7 @@ use std::process::Command;
 
 use hostalloc::__private::child::Link;
 use hostalloc::__private::sites::Peak;
+use hostalloc::Scope;
 use libloading::Library;
 
 use crate::subject;
@@ -16,6 +17,38 @@ const LIBRARIES: usize = 40;
 
 extern "C" fn leak() {
     forget(black_box(vec![1u8; 1 << 20]));
+}
+
+// Its table says that its caller's frame is at the address that it is given.
+std::arch::global_asm!(
+    ".globl under_a_wrong_table",
+    "under_a_wrong_table:",
+    ".cfi_startproc",
+    "push rbp",
+    ".cfi_def_cfa rbp, 16",
+    "mov rbp, rdi",
+    "call {}",
+    "pop rbp",
+    "ret",
+    ".cfi_endproc",
+    sym leak,
+);
+
+#[test]
+fn a_wrong_unwind_table_only_shortens_a_stack() {
+    unsafe extern "C" {
+        safe fn under_a_wrong_table(frame: usize);
+    }
+    let junk = [0usize, 0x1234];
+    let scope = Scope::builder("wrong").trace_sites().build();
+    scope.run(|| {
+        for frame in [8, usize::MAX - 4095, 0x7fff_ffff_f000, junk.as_ptr().addr()] {
+            under_a_wrong_table(frame);
+        }
+    });
+    let leaks = scope.leaks();
+    assert_eq!(leaks.blocks(), 4);
+    assert!(leaks.to_string().contains("foreign_code"), "{leaks}");
 }
 
 #[test]

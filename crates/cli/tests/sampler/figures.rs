@@ -71,3 +71,16 @@ fn with_the_allocator_there_is_one_picture_and_no_block_twice() {
     assert!(blamed(&ran, &place("lib.rs", WITH_ALLOCATOR, "c")) > 15.0);
     ran.never_says("src/allocator");
 }
+
+#[test]
+fn the_allocators_own_tables_are_not_the_tests() {
+    let source =
+        "#[global_allocator] static ALLOC: hostalloc::HostAlloc = hostalloc::HostAlloc::system();
+        #[test] fn small() { for _ in 0..1 << 19 { std::mem::forget(Box::new([1u8; 16])); } }";
+    let project = Project::built("lib.rs", source, "true");
+    crate::link_allocator(&project, "lib.rs");
+    project.hostalloc("run --name small -- ./lib").exits(0);
+    let entry = project.reported("small");
+    let sampled = entry["sampled_bytes"].as_f64().unwrap() / MIB;
+    assert!((7.7..8.3).contains(&sampled), "{entry}");
+}
