@@ -24,7 +24,8 @@ static NO_LANE: Lane = Lane::new();
 
 /// It has no destructor, since the allocator is still called after those have run.
 pub struct ThreadState {
-    lane: Cell<&'static Lane>,
+    /// A `&'static Lane`, which Rust 1.89 does not allow in a constant.
+    lane: Cell<*const Lane>,
     /// Its small blocks need only a narrow word, and no fill.
     pub uses_window: Cell<bool>,
     pub narrow_tag: Cell<NarrowTag>,
@@ -102,7 +103,7 @@ pub struct Context {
 thread_local! {
     static THREAD: ThreadState = const {
         ThreadState {
-            lane: Cell::new(&NO_LANE),
+            lane: Cell::new(&raw const NO_LANE),
             uses_window: Cell::new(false),
             narrow_tag: Cell::new(NarrowTag::of(AccountId::ROOT)),
             largest_fast: Cell::new(0),
@@ -143,7 +144,8 @@ impl ThreadState {
     /// A closed lane, if it has none of its own.
     #[inline(always)]
     pub fn lane(&self) -> &'static Lane {
-        self.lane.get()
+        // SAFETY: it is only ever set from a `&'static Lane`.
+        unsafe { &*self.lane.get() }
     }
 
     /// Its own lane. If it has none yet, `claim` is its one chance.
@@ -158,7 +160,9 @@ impl ThreadState {
     /// Gives its lane up as it ends. Other destructors may still allocate and free.
     pub fn retire(&self) {
         self.has_retired.set(true);
-        self.lane.replace(&NO_LANE).unclaim();
+        let lane = self.lane();
+        self.lane.set(&NO_LANE);
+        lane.unclaim();
     }
 
     fn has_lane(&self) -> bool {
