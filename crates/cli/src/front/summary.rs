@@ -126,7 +126,8 @@ impl<'a> Summary<'a> {
                 place.unwrap_or_default()
             );
         }
-        let kinds: [(&str, fn(&Row) -> bool); 3] = [
+        type IsOfKind = fn(&Row) -> bool;
+        let kinds: [(&str, IsOfKind); 3] = [
             ("stopped", |row| row.stopped),
             ("run again", |row| row.rerun),
             ("skipped", |row| row.skipped),
