@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 include!("watcher.rs");
 
-const HOSTALLOC: &str = env!("CARGO_BIN_EXE_hostalloc");
+pub const HOSTALLOC: &str = env!("CARGO_BIN_EXE_hostalloc");
 const ROUNDS: usize = 5;
 const MIB: usize = 1 << 20;
 const LIMIT_MIB: usize = 512;
@@ -37,7 +37,8 @@ pub fn main() {
         ["as-greedy", threads, pages] => be_greedy(number(threads), *pages == "huge"),
         ["as-idle", threads, forks] => be_idle(number(threads), number(forks)),
         chosen => {
-            let parts: [(&str, fn()); 4] = [
+            let parts: [(&str, fn()); 5] = [
+                ("cases", crate::cases::cases),
                 ("trivial", trivial_tests),
                 ("overshoot", overshoot),
                 ("watching", watching),
@@ -52,7 +53,7 @@ pub fn main() {
     }
 }
 
-fn median(mut figures: Vec<f64>) -> f64 {
+pub fn median(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
 }

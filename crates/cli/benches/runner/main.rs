@@ -1,6 +1,6 @@
 //! What the runner costs, and how soon it stops a test. Run it on an idle machine.
 //!
-//!     cargo bench -p hostalloc-cli --bench runner [-- nextest|overshoot|watching|scaling]
+//!     cargo bench -p hostalloc-cli --bench runner [-- cases|trivial|overshoot|watching|scaling]
 
 #[cfg(not(target_os = "linux"))]
 fn main() {
@@ -12,5 +12,7 @@ fn main() {
     linux::main();
 }
 
+#[cfg(target_os = "linux")]
+mod cases;
 #[cfg(target_os = "linux")]
 mod linux;

@@ -119,6 +119,10 @@ pub fn whole(command: Command, reader: impl Reader + 'static) -> Launch {
 pub struct Unheard;
 
 impl Reader for Unheard {
+    fn running_cases(&mut self, processes: &[system::Pid]) -> Vec<String> {
+        super::cpp::running_cases(processes)
+    }
+
     fn finish(&mut self, _: ExitStatus, _: &mut Vec<News>) -> Closing {
         Closing {
             reports_ends: false,

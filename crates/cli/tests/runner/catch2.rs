@@ -88,7 +88,8 @@ fn a_hog_or_a_crash_costs_one_case_and_the_files_are_whole() {
             );
             limited(project, "-r junit -o out.xml")
                 .exits(1)
-                .says("FAILED h: held ");
+                .says("FAILED h: held ")
+                .says("actions.hpp:");
             let file = read(project, "out.xml");
             assert_eq!(junit(&file), expected);
             for (case, text) in [
@@ -268,5 +269,16 @@ fn two_hogs_and_a_crash_among_20000_cases_cost_six_more_starts_at_most() {
             .says("test cases: 20000 | 19997 passed | 3 failed");
         let (starts, cases) = history(project);
         assert!(starts <= 7, "{starts} {cases}");
+    });
+}
+
+#[test]
+fn inside_a_script_the_failure_names_the_running_case() {
+    each_version("fail f; hog h; pass z", |project, _| {
+        project.write("script", "./t; true");
+        project
+            .hostalloc("run --limit 100M -- sh script")
+            .exits(1)
+            .says("  running: h\n");
     });
 }

@@ -69,6 +69,11 @@ fn a_hog_or_a_crash_costs_one_case_and_the_file_is_whole() {
             .env("HOSTALLOC_SITES", sites))
         .exits(1)
         .says("FAILED A.H: held ")
+        .says(if sites == "on" {
+            "actions.hpp:"
+        } else {
+            "There are no lines"
+        })
         .says("FAILED B.C: its process ended before the test did (signal: 6")
         .says("10 tests from 3 test suites ran.")
         .says("[  PASSED  ] 3 tests.\n[  SKIPPED ] 2 tests, listed below:")
@@ -412,4 +417,13 @@ fn only_the_program_is_believed_and_a_signal_ends_the_run() {
         records.starts_with("A.0=passed") && !records.contains("Not"),
         "{records}"
     );
+}
+
+#[test]
+fn inside_a_script_the_failure_names_the_running_case() {
+    let project = suite!("pass A.0; hog A.a case with a long name; pass A.2");
+    project.write("script", "./t own-printer; true");
+    let ran = project.hostalloc("run --limit 100M -- sh script").exits(1);
+    ran.says("  running: A.a case with a long name\n");
+    assert_eq!(history(&project).0, 1);
 }

@@ -6,6 +6,7 @@
 
 mod lone;
 pub mod prefixes;
+mod running;
 pub mod tally;
 pub mod xml;
 
@@ -28,6 +29,7 @@ use crate::supervise::{Conclusion, Exited};
 use crate::system;
 use crate::watcher::Watcher;
 pub use lone::Lone;
+pub use running::running_cases;
 use tally::Tally;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -13,7 +13,7 @@ inline void note(const std::string& line) { std::ofstream("log", std::ios::app) 
 
 inline void take(int mib) {
     for (; mib > 0; mib -= 4) {
-        memset(malloc(4 << 20), 1, 4 << 20);  // the greedy line
+        memset(malloc(4 << 20), 1, 4 << 20);
         usleep(2000);
     }
 }
