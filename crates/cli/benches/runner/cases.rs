@@ -42,6 +42,9 @@ static const bool done = [] {
 }();
 "#;
 
+/// What [`measure`] gives alone, and watched.
+type Round = ((f64, f64), (f64, f64));
+
 pub fn cases() {
     for (name, source, libraries) in [
         ("GoogleTest", GOOGLETEST, "-lgtest -lgtest_main -pthread"),
@@ -66,9 +69,7 @@ pub fn cases() {
             let time = |is_watched, crashes| measure(folder.path(), count, is_watched, crashes);
             let rounds =
                 Vec::from_iter((0..ROUNDS).map(|_| (time(false, false), time(true, false))));
-            let of = |figure: fn(&((f64, f64), (f64, f64))) -> f64| {
-                median(rounds.iter().map(figure).collect())
-            };
+            let of = |figure: fn(&Round) -> f64| median(rounds.iter().map(figure).collect());
             println!(
                 "  {count:6} cases  {:5.2} s alone, {:5.2} s watched: {:4.1} µs more for each; \
                  largest process {:.0} MiB alone, {:.0} MiB watched; {:.2} s with an early crash",

@@ -119,10 +119,6 @@ pub fn whole(command: Command, reader: impl Reader + 'static) -> Launch {
 pub struct Unheard;
 
 impl Reader for Unheard {
-    fn running_cases(&mut self, processes: &[system::Pid]) -> Vec<String> {
-        super::cpp::running_cases(processes)
-    }
-
     fn finish(&mut self, _: ExitStatus, _: &mut Vec<News>) -> Closing {
         Closing {
             reports_ends: false,
@@ -131,7 +127,8 @@ impl Reader for Unheard {
     }
 
     fn running_cases(&mut self, processes: &[Pid]) -> Vec<String> {
-        super::pytest::running_tests(processes)
+        let pytests = super::pytest::running_tests(processes);
+        [pytests, super::cpp::running_cases(processes)].concat()
     }
 }
 

@@ -209,6 +209,7 @@ impl Running {
             // If it was one of several in the list, or not left to us, it gets a process for itself.
             let is_final = matches!(self.turn.batch.purpose, Purpose::Alone { .. })
                 || self.attribution == Attribution::Whole
+                || !reports_ends
                 || trial.said.is_some();
             if trial.verdict.is_some() && !is_lone {
                 self.record_shared(serial, suite);

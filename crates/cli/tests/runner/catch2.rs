@@ -1,7 +1,6 @@
 //! `hostalloc run` on a Catch2 program. `CATCH2_3_PREFIX` names where version 3 is installed.
 
 use std::env;
-use std::io::{self, Write};
 
 use crate::cpp::{self, cases_in, history, outcomes, read, recorded};
 use crate::support::{HOSTALLOC, Project, Ran, run};
@@ -13,11 +12,7 @@ fn each_version(cases: &str, test: impl Fn(&Project, u8)) {
         test(&cpp::project(&program, cases), 2);
     }
     let Ok(prefix) = env::var("CATCH2_3_PREFIX") else {
-        return writeln!(
-            io::stderr(),
-            "SKIPPED for version 3: CATCH2_3_PREFIX is not set"
-        )
-        .unwrap();
+        return cpp::note_skip("CATCH2_3_PREFIX is not set, so version 3 is left out");
     };
     let flags = [
         "-I@/include",

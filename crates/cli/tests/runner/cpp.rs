@@ -13,6 +13,12 @@ use serde_json::Value;
 
 use crate::support::{Project, run};
 
+/// It gets past libtest's capture.
+pub fn note_skip(why: &str) {
+    let note = format!("SKIPPED: {why}\n");
+    io::stderr().write_all(note.as_bytes()).unwrap();
+}
+
 /// `None`, with a note, if the compiler or `header` is missing.
 pub fn compile(source: &str, header: &str, flags: &[String]) -> Option<PathBuf> {
     let suites = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/runner/suites");
@@ -28,7 +34,7 @@ pub fn compile(source: &str, header: &str, flags: &[String]) -> Option<PathBuf> 
         find.args(["-MM", "-x", "c++", "/dev/null", "-include", header])
             .args(flags);
         if !find.output().is_ok_and(|found| found.status.success()) {
-            writeln!(io::stderr(), "SKIPPED: g++ or {header} is not installed").unwrap();
+            note_skip(&format!("g++ or {header} is not installed"));
             return None;
         }
         let mut compiler = Command::new("g++");

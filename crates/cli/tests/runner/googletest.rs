@@ -427,3 +427,21 @@ fn inside_a_script_the_failure_names_the_running_case() {
     ran.says("  running: A.a case with a long name\n");
     assert_eq!(history(&project).0, 1);
 }
+
+#[test]
+fn a_forks_failure_and_a_second_call_of_run_all_tests_fail_nothing() {
+    let project = suite!("fork A.0; pass A.1");
+    limited(&project, "").exits(0);
+    assert_eq!(recorded(&project), "A.0=passed A.1=passed");
+    limited(&project, "twice")
+        .exits(0)
+        .says("so it runs again, as one test");
+    project
+        .hostalloc("run --name one -- ./t twice --gtest_filter=A.1")
+        .exits(0);
+    assert_eq!(recorded(&project), "one=passed");
+    project
+        .hostalloc("run --name none -- ./t --gtest_filter=No.Such")
+        .exits(0);
+    assert_eq!(recorded(&project), "none=passed one=passed");
+}

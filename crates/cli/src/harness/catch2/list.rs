@@ -81,6 +81,16 @@ impl<'a> Pattern<'a> {
         }
     }
 
+    fn covering(cover: &Cover<'a>) -> Self {
+        match *cover {
+            Cover::Name(name) => Self::of(name),
+            Cover::Prefix(prefix) => Self {
+                has_any_end: true,
+                ..Self::of(prefix)
+            },
+        }
+    }
+
     fn matches(&self, name: &str) -> bool {
         match (self.has_any_start, self.has_any_end) {
             (false, false) => name == self.text,
@@ -101,8 +111,9 @@ impl<'a> Pattern<'a> {
     }
 }
 
-/// The lines of an `--input-file` for the `wanted`. They are few if `all` are known.
-pub fn specs(wanted: &HashSet<String>, all: Option<&[String]>) -> String {
+/// The lines of an `--input-file` for the `wanted`. They are few if `all` are known. The hidden
+/// cases need not be among those unless it `has_hidden`.
+pub fn specs(wanted: &HashSet<String>, all: Option<&[String]>, has_hidden: bool) -> String {
     let mut names = BTreeMap::new();
     names.extend(
         all.into_iter()
@@ -111,28 +122,37 @@ pub fn specs(wanted: &HashSet<String>, all: Option<&[String]>) -> String {
     );
     names.extend(wanted.iter().map(|name| (name.to_ascii_lowercase(), true)));
     let each = names.iter().map(|(name, is_wanted)| (&**name, *is_wanted));
+    let is_special = |it| it == '*' || it == '\n';
     let covers = match all {
-        Some(_) => cover(each.clone(), |it| it == '*' || it == '\n'),
+        Some(_) => cover(each.clone(), is_special),
         None => each.clone().map(|(name, _)| Cover::Name(name)).collect(),
     };
-    let line = |cover| match cover {
-        Cover::Prefix(text) => {
-            Pattern {
-                has_any_end: true,
-                ..Pattern::of(text)
-            }
-            .spec()
-                + "\n"
+    let end = if has_hidden { "\n" } else { "~[.]\n" };
+    // Naming what to leave out may take fewer patterns.
+    let unwanted = cover(each.clone().map(|(name, it)| (name, !it)), is_special);
+    let is_exact = |it: &Cover<'_>| !matches!(it, Cover::Name(name) if is_inexact(name));
+    if all.is_some() && unwanted.len() < covers.len() && unwanted.iter().all(is_exact) {
+        let exclusions = unwanted
+            .iter()
+            .map(|it| format!("~{}", Pattern::covering(it).spec()));
+        return format!("\"*\"{}{end}", String::from_iter(exclusions));
+    }
+    let line = |cover: &Cover<'_>| {
+        let (pattern, mut line) = (Pattern::covering(cover), Pattern::covering(cover).spec());
+        if let Cover::Name(name) = cover
+            && is_inexact(name)
+        {
+            let others = each
+                .clone()
+                .filter(|(other, it)| !it && pattern.matches(other));
+            let others = others.map(|(other, _)| Pattern::of(other));
+            line.extend(
+                others
+                    .filter(|it| !it.matches(name))
+                    .map(|it| format!("~{}", it.spec())),
+            );
         }
-        Cover::Name(name) => {
-            let pattern = Pattern::of(name);
-            let others = each.clone().take_while(|_| is_inexact(name));
-            let others = others.filter(|(other, is_wanted)| !is_wanted && pattern.matches(other));
-            let others = others
-                .map(|(other, _)| Pattern::of(other))
-                .filter(|it| !it.matches(name));
-            pattern.spec() + &String::from_iter(others.map(|it| format!("~{}", it.spec()))) + "\n"
-        }
+        line + end
     };
-    covers.into_iter().map(line).collect()
+    covers.iter().map(line).collect()
 }

@@ -15,7 +15,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::rc::Rc;
-use std::{fs, io};
+use std::{env, fs, io};
 
 use anyhow::{Context, Result};
 use hostalloc::__private::budget::labels::Printable;
@@ -132,10 +132,20 @@ impl Catch2<'_> {
         command
     }
 
+    /// Whether the user has chosen cases. Otherwise the command runs all that are not hidden.
+    fn has_choice(&self) -> bool {
+        self.options.may_have_specs()
+            || CHOICE.iter().any(|name| self.options.has(name))
+            || BAZELS_CHOICE.iter().any(|name| env::var_os(name).is_some())
+    }
+
     fn load_entries(&mut self) -> io::Result<()> {
         let ask = |command| list::ask(command, self.version, &self.progress);
         let entries = ask(self.unreported(&["--verbosity"], &[]))?;
-        if entries.len() > MOST_NAMED || entries.iter().any(|it| list::is_inexact(&it.name)) {
+        if !self.has_choice() {
+            self.all = Some(entries.iter().map(|entry| entry.name.clone()).collect());
+        } else if entries.len() > MOST_NAMED || entries.iter().any(|it| list::is_inexact(&it.name))
+        {
             let all = ask(self.for_choice(&["--verbosity"], &["*".as_ref()]))?;
             self.all = Some(all.into_iter().map(|entry| entry.name).collect());
         }
@@ -148,7 +158,10 @@ impl Catch2<'_> {
             self.load_entries()?;
         }
         let path = self.progress.fresh_path("specs");
-        fs::write(&path, list::specs(cases, self.all.as_deref()))?;
+        fs::write(
+            &path,
+            list::specs(cases, self.all.as_deref(), self.has_choice()),
+        )?;
         let (own, choice) = (
             ["--allow-running-no-tests"],
             ["--input-file".as_ref(), path.as_os_str()],

@@ -133,6 +133,12 @@ impl Options {
         kept.flat_map(|item| &item.words)
     }
 
+    /// Whether a word follows an option of the client's own, which may be its value or a spec.
+    pub fn may_have_specs(&self) -> bool {
+        let takes_value = |name: &str| WITH_VALUE.split_whitespace().any(|it| it == name);
+        (self.0.iter()).any(|item| item.words.len() > 1 && !takes_value(&item.name))
+    }
+
     pub fn runs_no_test(&self) -> bool {
         let is_query =
             |name: &str| name.starts_with("--list-") || ["--help", "--libidentify"].contains(&name);

@@ -150,10 +150,9 @@ fn add_testcases(case: &Case, class: &str, body: &mut String, counts: &mut JUnit
             Text(&text)
         );
     }
-    if case.has_failed && !case.notes.iter().any(|note| note.kind.is_failure()) {
-        contents[0] += "      <failure message=\"it has no assertion, or was meant to fail\"/>\n";
-        counts.failures += 1;
-    }
+    // Catch2 counts a case that should have failed and did not, but gives it no element.
+    let is_explained = case.notes.iter().any(|note| note.kind.is_failure());
+    counts.failures += usize::from(case.has_failed && !is_explained);
     for (tag, text) in [("system-out", &case.out), ("system-err", &case.err)] {
         if !text.is_empty() {
             let _ = writeln!(contents[0], "      <{tag}>\n{}\n      </{tag}>", Text(text));

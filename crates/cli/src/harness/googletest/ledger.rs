@@ -84,6 +84,8 @@ pub struct Ledger {
     pub has_written_first_output: bool,
     /// It has reached the end of them all, however many its `main` has asked for.
     pub is_complete: bool,
+    /// The program aborts if it is asked to.
+    pub cannot_stream: bool,
 }
 
 impl Ledger {

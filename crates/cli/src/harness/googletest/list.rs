@@ -140,10 +140,33 @@ pub fn filter(wanted: &HashSet<String>, all: Option<&[String]>) -> String {
     let Some(all) = all else {
         return Vec::from_iter(wanted.iter().map(|name| pattern(name))).join(":");
     };
-    let names = all.iter().map(|name| (&**name, wanted.contains(name)));
-    let patterns = cover(names, is_special).into_iter().map(|it| match it {
-        Cover::Name(name) => pattern(name),
-        Cover::Prefix(prefix) => format!("{prefix}*"),
-    });
-    Vec::from_iter(patterns).join(":")
+    let mut names = Vec::from_iter(all.iter().map(|name| (&**name, wanted.contains(name))));
+    let patterns = |names: &[(&str, bool)], ending: &dyn Fn(&str) -> String| {
+        let covers = cover(names.iter().copied(), is_special).into_iter();
+        Vec::from_iter(covers.map(|it| match it {
+            Cover::Name(name) => pattern(name),
+            Cover::Prefix(prefix) => prefix.to_owned() + &ending(prefix),
+        }))
+    };
+    let starred = patterns(&names, &|_| "*".into());
+    // No prefix tells `Case/10000` to `Case/19999` from `Case/1000` to `Case/1999`, but their length does.
+    names.sort_by_key(|(name, _)| name.len());
+    let of_one_length = names.chunk_by(|one, other| one.0.len() == other.0.len());
+    let padded =
+        Vec::from_iter(of_one_length.flat_map(|names| {
+            patterns(names, &|prefix| "?".repeat(names[0].0.len() - prefix.len()))
+        }));
+    std::cmp::min_by_key(starred, padded, Vec::len).join(":")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_later_half_of_a_series_takes_a_short_filter() {
+        let all = Vec::from_iter((0..2000).map(|number| format!("A.B/{number}")));
+        let wanted = HashSet::from_iter(all[990..].iter().cloned());
+        assert_eq!(filter(&wanted, Some(&all)), "A.B/99?:A???????");
+    }
 }

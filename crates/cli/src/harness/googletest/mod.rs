@@ -336,7 +336,9 @@ impl Harness for GoogleTest<'_> {
             (Pipes::like_ours(&mut command)?, Some(path))
         };
         let socket = Socket::open()?;
-        self.set(&mut command, "stream_result_to", socket.address()?);
+        if !self.ledger.borrow().cannot_stream {
+            self.set(&mut command, "stream_result_to", socket.address()?);
+        }
         let target = self.flags.text("stream_result_to");
         let target = target.filter(|target| target.contains(':') && !is_settled);
         let (forwarded, thread) = target.map(socket::forward).unzip();

@@ -2,7 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io;
 use std::os::fd::BorrowedFd;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::rc::Rc;
@@ -18,6 +21,7 @@ use crate::harness::cpp::{Lone, Progress, was_interrupted, xml};
 use crate::harness::pipes::Pipes;
 use crate::policy::schedule::End;
 use crate::supervise::harness::{Closing, News, Reader, Said};
+use crate::supervise::probe;
 
 /// Together they take more than a socket holds.
 const MOST_READS: usize = 64;
@@ -99,6 +103,18 @@ impl Streamed {
         self.stream.report_cleared(&mut ledger, &mut self.early);
     }
 
+    /// GoogleTest closes its stream at the end of `RUN_ALL_TESTS`, and aborts if that is called again.
+    /// A run of no cases shows whether that is why it has aborted.
+    fn runs_twice(&mut self) -> io::Result<bool> {
+        let path = self.progress.fresh_path("errors");
+        let address = self.socket.address()?;
+        let command = self.spare.args(["--gtest_filter=-*", "--gtest_output="]);
+        command.arg(format!("--gtest_stream_result_to={address}"));
+        command.stdout(Stdio::null()).stderr(File::create(&path)?);
+        probe(command, self.progress.limit)?;
+        Ok(xml::read(&path)?.contains("can be called only when there is a connection"))
+    }
+
     fn end(&self) -> End {
         match (self.stream.has_ended, self.stream.has_suite) {
             (false, _) => End::Crashed,
@@ -178,6 +194,15 @@ impl Reader for Streamed {
         let results = path.and_then(|it| xml::read(it).ok()).unwrap_or_default();
         self.clear(&results, !self.stream.has_ended && !was_interrupted(status));
         Lone::pass_on(self.lone.as_mut(), &mut self.early, news);
+        let has_aborted =
+            self.is_as_typed && self.stream.has_ended && status.signal() == Some(libc::SIGABRT);
+        if has_aborted && self.runs_twice().unwrap_or(false) {
+            let why = "hostalloc: it calls RUN_ALL_TESTS twice, so it runs again, as one test\n";
+            news.push(News::Show(Event::Output(events::Stream::Err, why.into())));
+            self.progress.is_unheard.set(true);
+            self.ledger.borrow_mut().cannot_stream = true;
+            return End::LostLog.into();
+        }
         let mut ledger = self.ledger.borrow_mut();
         let mut reports_ends = !self.progress.is_unheard.get();
         if let Some(mut lone) = self.lone.take() {

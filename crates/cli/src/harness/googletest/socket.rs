@@ -21,7 +21,7 @@ use crate::terminal::warn;
 const MOST_BYTES_AT_ONCE: u64 = 256 << 10;
 /// More than a process can have written to a socket that nobody reads.
 const MOST_UNPROVEN_BYTES: usize = 16 << 20;
-const MOST_OTHERS: usize = 64;
+const MOST_OTHERS: usize = 256;
 
 pub struct Socket {
     listener: TcpListener,

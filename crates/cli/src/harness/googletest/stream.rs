@@ -103,9 +103,11 @@ impl Stream {
             },
             "TestEnd" => {
                 let time = field(fields, "elapsed_time").trim_end_matches("ms").parse();
-                self.open
-                    .iter_mut()
-                    .for_each(|it| it.end = Some((has_passed, *time.as_ref().unwrap_or(&0))));
+                if let Some(open) = &mut self.open {
+                    open.end = Some((has_passed, time.unwrap_or(0)));
+                    // If it passed, they came from a process that it forked.
+                    open.parts.retain(|_| !has_passed);
+                }
             }
             "TestCaseEnd" => self.close_suite(has_passed, ledger),
             "TestIterationEnd" => {

@@ -1,5 +1,6 @@
 // A client with its own `main`, and on request its own printer.
 #include <gtest/gtest.h>
+#include <sys/wait.h>
 
 #include "actions.hpp"
 
@@ -19,6 +20,10 @@ struct Case : testing::Test {
         if (action == "fail") EXPECT_EQ(1, 2) << "a <b> & ]]> 100%0A é";
         if (action == "odd") EXPECT_PRED_FORMAT1(odd, 1);
         if (action == "skip") GTEST_SKIP() << "Expected: a GPU";
+        if (action == "fork") {
+            if (fork() == 0) ADD_FAILURE(), _exit(0);
+            wait(nullptr);
+        }
         if (action == "property") RecordProperty("colour", "red");
         if (action == "fast" || action == "threadsafe") {
             GTEST_FLAG_SET(death_test_style, action);
@@ -40,5 +45,6 @@ int main(int count, char** words) {
     if (count > 1 && words[1] == std::string("--version")) return puts("version 1"), 3;
     auto& listeners = testing::UnitTest::GetInstance()->listeners();
     if (count > 1) delete listeners.Release(listeners.default_result_printer());
+    if (count > 1 && words[1] == std::string("twice") && RUN_ALL_TESTS()) return 1;
     return RUN_ALL_TESTS();
 }
