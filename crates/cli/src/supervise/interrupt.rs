@@ -18,8 +18,9 @@ use crate::policy::limit;
 use crate::sampling::Resident;
 use crate::system::Pid;
 
-/// What a test may still take while it unwinds.
-const GRACE_BYTES: usize = 32 << 20;
+/// A test may still take this much before it unwinds, or this fraction of what it held if that is
+/// more. The budget and what is free bound it as before.
+const GRACE: (usize, usize) = (32 << 20, 16);
 /// How long the test has to end, and how long its process has.
 const PATIENCE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(30));
 
@@ -91,7 +92,8 @@ impl Running {
                 true => PATIENCE.0,
                 false => PATIENCE.1,
             };
-            self.held_with(it.worker) > it.stop.held + GRACE_BYTES || it.since.elapsed() > patience
+            let most = it.stop.held + GRACE.0.max(it.stop.held / GRACE.1);
+            self.held_with(it.worker) > most || it.since.elapsed() > patience
         };
         for worker in Vec::from_iter(
             self.interruptions

@@ -180,6 +180,8 @@ fn each_unruly_test_costs_itself(options: &str) {
         .says("stopped at test_it.py:9 in test_plain, inside memory.py:")
         .says("stopped at test_it.py:11 in test_native")
         .says("said before")
+        .says("MiB  Python code")
+        .never_says("debug info")
         .says("6 failed, 4 passed, 1 skipped");
     let count = |text| ran.out.matches(text).count();
     assert_eq!(

@@ -89,7 +89,7 @@ struct Pytest<'a> {
 
 impl Pytest<'_> {
     fn run(mut self) -> Result<ExitCode> {
-        let (mut results, since) = (Results::default(), Instant::now());
+        let (mut results, since) = (Results::new(), Instant::now());
         let conclusion = supervise(self.watcher, &mut self, &mut results)?;
         let first = self.sessions.first().map(|it| it.borrow());
         let has_summed_up = self.is_whole

@@ -11,6 +11,7 @@ use crate::sinks::relay::Relay;
 
 /// What a failure that is no one test's is called.
 const NO_TEST: &str = "hostalloc";
+const NO_ADVICE_FOR_PYTHON: &str = "\nFor files and lines, build with debug info.";
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -21,13 +22,23 @@ pub struct Outcome {
     pub overrules: bool,
 }
 
-#[derive(Default)]
 pub struct Results {
     pub by_test: IndexMap<String, Outcome>,
     relay: Relay,
 }
 
 impl Results {
+    pub fn new() -> Self {
+        Self {
+            by_test: IndexMap::new(),
+            // A killed pytest leaves its line of progress unfinished.
+            relay: Relay {
+                prefix: "\n",
+                ..Relay::default()
+            },
+        }
+    }
+
     fn set(&mut self, test: &str, outcome: &'static str, text: String, overrules: bool) {
         let test = if test.is_empty() { NO_TEST } else { test };
         let outcome = Outcome {
@@ -45,8 +56,8 @@ impl Results {
 }
 
 impl Sink for Results {
-    fn hear(&mut self, event: Event) -> io::Result<()> {
-        match &event {
+    fn hear(&mut self, mut event: Event) -> io::Result<()> {
+        match &mut event {
             Event::Ended { test, verdict, .. } => {
                 let outcome = match verdict {
                     Verdict::Failed(_) => "failed",
@@ -58,6 +69,7 @@ impl Sink for Results {
                 self.set(test, outcome, text, overrules);
             }
             Event::Complaint { test, text, .. } => {
+                *text = text.replace(NO_ADVICE_FOR_PYTHON, "");
                 self.set(test, "failed", text.trim_end().into(), true);
             }
             _ => {}

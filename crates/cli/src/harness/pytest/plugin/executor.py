@@ -8,13 +8,19 @@ import faulthandler
 import os
 import signal
 import warnings
-from typing import Any, Generator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from .channel import Channel, text_of
 
-Wrapper = Generator[None, Any, None]
+if TYPE_CHECKING:
+    from collections.abc import Generator
+
+    Wrapper = Generator[None, Any, None]
+else:
+    Wrapper = Any
+
 ENDING = "hostalloc goes on in a fresh process"
 
 

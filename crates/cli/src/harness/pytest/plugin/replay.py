@@ -7,7 +7,8 @@ import contextlib
 import json
 import sys
 import warnings
-from typing import Any, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 import pytest
 from _pytest import timing
