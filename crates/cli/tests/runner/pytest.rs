@@ -328,8 +328,20 @@ fn ctrl_c_after_a_restart_leaves_the_results_so_far() {
         .process_group(0)
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
-    let runner = runner.spawn().unwrap();
-    suite.0.await_log();
+    // A shell starts its background jobs with this signal ignored, which children inherit.
+    // SAFETY: `signal` may be called between a fork and an exec.
+    unsafe {
+        runner.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        })
+    };
+    let mut runner = runner.spawn().unwrap();
+    // Several processes start first, which takes as long as the machine's load makes it.
+    while fs::read(suite.0.path("log")).unwrap().is_empty() {
+        assert_eq!(runner.try_wait().unwrap(), None);
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
     signal(runner.id() as i32, libc::SIGINT);
     let output = runner.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(2), "{output:?}");
