@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use hostalloc_protocol::{Breach, Cause, Limit};
+use hostalloc_protocol::{Breach, Cause};
 
 use super::harness::Harness;
 use super::running::Running;
@@ -32,25 +32,23 @@ pub struct Interruption {
 }
 
 impl Running {
-    /// Interrupts the trial for breaking `limit`, or else stops the batch.
-    pub fn interrupt(
-        &mut self,
-        serial: Serial,
-        limit: Limit,
-        harness: &dyn Harness,
-        suite: &mut Suite,
-    ) {
+    /// Interrupts the test that runs in `worker`, or the only one, if it is over its limit.
+    pub fn interrupt(&mut self, worker: Option<Pid>, harness: &dyn Harness, suite: &mut Suite) {
+        // Quick tests follow each other faster than a look takes, so only now is it known whose turn it is.
         self.gauge.tree.freeze();
         self.listen(harness, suite);
-        if !self.trials.running.contains(&serial) {
+        self.gauge.tree.confirm();
+        let held = self.held_with(worker);
+        let over = self.trials.running.iter().find_map(|serial| {
+            let trial = Some(&self.trials.open[serial]).filter(|it| it.worker == worker)?;
+            let limit = suite.entries[trial.test].terms.limit.clone()?;
+            (held > limit.bytes).then_some((*serial, trial, limit))
+        });
+        let Some((serial, trial, limit)) = over else {
             return self.gauge.tree.thaw();
-        }
-        let trial = &self.trials.open[&serial];
-        let (worker, owner, name) = (trial.worker, trial.owner, &suite.entries[trial.test].name);
-        let (held, own) = (
-            self.held_with(worker),
-            owner.map(|it| self.samples.resident(it)),
-        );
+        };
+        let (owner, name) = (trial.owner, &suite.entries[trial.test].name);
+        let own = owner.map(|it| self.samples.resident(it));
         let evidence = self.evidence(trial, own.unwrap_or_else(Resident::default), suite);
         let is_guilty = matches!(self.turn.batch.purpose, Purpose::Alone { .. })
             || limit::culprit(held, &[evidence]).is_some();

@@ -65,11 +65,9 @@ impl Running {
                 .limit(suite)
                 .filter(|limit| self.is_over_limit(limit.bytes))
         {
-            match self.trials.running[..] {
-                [only] if self.reader.can_interrupt() => {
-                    self.interrupt(only, limit, harness, suite)
-                }
-                _ => self.stop(Breach::Limit(limit), false, harness, suite),
+            match self.reader.can_interrupt() {
+                true => self.interrupt(None, harness, suite),
+                false => self.stop(Breach::Limit(limit), false, harness, suite),
             }
         }
     }

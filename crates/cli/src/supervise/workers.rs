@@ -52,7 +52,7 @@ impl Running {
         self.gauge.tree.confirm();
         if let Some(Charge { limit, trial, .. }) = self.excess(suite) {
             match trial {
-                Some(serial) => self.interrupt(serial, limit, harness, suite),
+                Some(serial) => self.interrupt(self.trials.open[&serial].worker, harness, suite),
                 None => self.stop(Breach::Limit(limit), false, harness, suite),
             }
         }

@@ -246,15 +246,15 @@ fn memory_that_piles_up_fails_nothing() {
         let suite = suite!(
             "
 kept = []
-@pytest.mark.parametrize('number', range(16))
-def test_keeps(number): kept.append(take(15)); time.sleep(0.1)
+@pytest.mark.parametrize('number', range(240))
+def test_keeps(number): kept.append(take(1)); time.sleep(0.005)
 "
         );
-        (suite.run("--limit 120M", options).exits(0))
-            .says("16 passed")
+        (suite.run("--limit 110M", options).exits(0))
+            .says("240 passed")
             .says("Memory piled up in pytest")
             .says("  kept ");
-        assert_eq!(suite.junit().len(), 16);
+        assert_eq!(suite.junit().len(), 240);
     }
 }
 
