@@ -21,7 +21,19 @@ if TYPE_CHECKING:
 else:
     Wrapper = Any
 
-ENDING = "hostalloc goes on in a fresh process"
+
+
+class Drain:
+    """Passes over the remaining tests once one has been interrupted.
+
+    `session.shouldstop` would not do: older xdist workers ignore it, and pytest-cov loses its data.
+    """
+
+    has_begun = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self) -> bool | None:
+        return True if self.has_begun else None
 
 
 class Executor:
@@ -29,6 +41,7 @@ class Executor:
         self.config = config
         self.channel = channel
         self.is_worker = hasattr(config, "workerinput")
+        self.drain = Drain()
         self.names: dict[pytest.Item, str] = {}
         self.namesakes: collections.Counter[str] = collections.Counter()
         self.running: str | None = None
@@ -82,6 +95,8 @@ class Executor:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtestloop(self) -> Wrapper:
+        # Registered this late, it comes before every other plug-in that runs tests.
+        self.config.pluginmanager.register(self.drain)
         number = self.channel.plan["signal"]
         # Only the main thread can have handlers. Without them, the signal kills the process.
         with contextlib.suppress(ValueError, OSError):
@@ -102,6 +117,10 @@ class Executor:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
+        self.drain.has_begun = self.drain.has_begun or self.channel.is_ending()
+        if self.drain.has_begun:
+            yield
+            return
         self.running, self.reports, self.interruption = self.name_of(item), [], None
         self.channel.tell("started", self.running, self.channel.pid, self.is_worker)
         outcome = yield
@@ -110,8 +129,6 @@ class Executor:
         if outcome.excinfo is None:
             self.channel.keep("ran", name, [self.serialised(report) for report in self.reports])
             self.channel.tell("ended", name, *word_on(self.reports))
-        if self.channel.is_ending():
-            item.session.shouldstop = ENDING
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Wrapper:

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from .channel import Channel, text_of
-from .executor import ENDING, Wrapper
+from .executor import Wrapper
 from .terminal import Terminal
 
 # With another seed, a later process could give the tests other names.
@@ -71,9 +71,6 @@ class Leader:
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error is not None:
             self.channel.tell("crashed", pid_of(node) or 0, f"worker {node.gateway.id!r} crashed while running it")
-        if self.channel.is_ending():
-            dsession: Any = self.config.pluginmanager.get_plugin("dsession")
-            dsession.shouldstop = ENDING
 
 
 def pid_of(node: Any) -> int | None:
