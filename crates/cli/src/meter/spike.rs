@@ -9,14 +9,6 @@ use crate::system::Exit;
 /// A smaller gap between the kernel's peak and ours may be only code that no look counted.
 const UNSEEN_CODE: usize = 8 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Spike {
-    /// Between two looks, the faults match the rise page for page.
-    Accounted(usize),
-    /// There were more faults than the rise needs, so it may have been a file all the same.
-    InDoubt(usize),
-}
-
 /// The tree at one look.
 #[derive(Clone, Copy, Default)]
 pub struct Moment {
@@ -46,7 +38,8 @@ impl Spikes {
         self.last = now;
     }
 
-    pub fn judge(mut self, exit: &Exit) -> Option<Spike> {
+    /// What was held at the spike, if the faults between two looks match its rise page for page.
+    pub fn judge(mut self, exit: &Exit) -> Option<usize> {
         let highest = exit.peak_resident_bytes;
         if highest <= self.most_resident + UNSEEN_CODE {
             return None;
@@ -59,15 +52,12 @@ impl Spikes {
         // It was the largest process that rose, or else a new one.
         let rises = [before, Moment::default()].map(|from| {
             let rise = highest.saturating_sub(from.resident);
-            let bytes = from.held + rise.min(faulted);
-            match faulted + UNSEEN_CODE >= rise {
-                true if faulted <= rise + rise / 32 => Some(Spike::Accounted(bytes)),
-                true => Some(Spike::InDoubt(bytes)),
-                false => None,
-            }
+            // With more faults than the rise needs, it may have been a file all the same.
+            let is_matched = faulted + UNSEEN_CODE >= rise && faulted <= rise + rise / 32;
+            is_matched.then(|| from.held + rise.min(faulted))
         });
         match rises {
-            [_, new @ Some(Spike::Accounted(_))] if before.resident > UNSEEN_CODE => new,
+            [_, new @ Some(_)] if before.resident > UNSEEN_CODE => new,
             [largest, _] => largest,
         }
     }
@@ -80,7 +70,7 @@ mod tests {
     const MIB: usize = 1 << 20;
 
     /// Each look is the resident size and the faults so far. Of the former, 2 MiB is code.
-    fn judge(looks: &[(usize, usize)], highest: usize, faulted: usize) -> Option<Spike> {
+    fn judge(looks: &[(usize, usize)], highest: usize, faulted: usize) -> Option<usize> {
         let mut spikes = Spikes::default();
         for &(resident, faulted) in looks {
             spikes.most_resident = spikes.most_resident.max(resident * MIB);
@@ -100,7 +90,7 @@ mod tests {
 
     #[test]
     fn a_rise_counts_when_the_faults_of_that_moment_match_it() {
-        let accounted = Some(Spike::Accounted(101 * MIB));
+        let accounted = Some(101 * MIB);
         assert_eq!(judge(&[(3, 1)], 103, 101), accounted);
         assert_eq!(judge(&[(3, 60), (3, 120), (53, 170)], 103, 220), accounted);
         assert_eq!(judge(&[(3, 1), (103, 101)], 103, 101), None);
@@ -112,7 +102,7 @@ mod tests {
     }
 
     #[test]
-    fn more_faults_than_the_rise_needs_leave_it_in_doubt() {
-        assert_eq!(judge(&[(3, 1)], 51, 64), Some(Spike::InDoubt(49 * MIB)));
+    fn more_faults_than_the_rise_needs_prove_nothing() {
+        assert_eq!(judge(&[(3, 1)], 51, 64), None);
     }
 }

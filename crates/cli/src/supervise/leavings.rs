@@ -64,7 +64,10 @@ impl Running {
                 of: self.tests_during(self.gauge.since..Instant::now(), suite),
             })
         };
-        if (self.stop.is_some() && !self.has_refused()) || self.kernels_kill.is_some() {
+        let was_killed =
+            (self.stop.is_some() && !self.has_refused()) || self.kernels_kill.is_some();
+        // The files of a test that held most of its memory in other ways are its logs and results.
+        if was_killed && tree.filled().bytes >= tree.peak / 2 {
             let removed = Some(tree.remove_remains()).filter(|it| it.count > 0);
             removed.into_iter().for_each(|it| note(it, true));
         }

@@ -83,6 +83,13 @@ fn a_stopped_tests_temporary_file_is_removed_and_any_other_is_named() {
         .says("left in memory: /dev/shm/");
     assert!(old.exists());
 
+    // The log of a test whose memory lay elsewhere.
+    let log = folder.path().join("log");
+    let script = "exec 3>$0; head -c 1M /dev/zero >&3; sleep 0.3; exec ./ways anonymous 40 30000 .";
+    let mut command = project.command(HOSTALLOC, "run --limit 20M -- sh -c");
+    run(command.arg(script).arg(&log)).exits(1);
+    assert!(log.exists());
+
     // In the working folder it may be a result.
     let mut command = project.command(HOSTALLOC, "run --limit 20M --");
     command

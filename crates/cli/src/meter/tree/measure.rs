@@ -13,7 +13,7 @@ use crate::meter::files::NOTABLE;
 use crate::meter::member::{Member, Part};
 use crate::meter::procfs::Memory;
 use crate::meter::sightings::{self, Mapped, Sightings};
-use crate::meter::spike::{Moment, Spike};
+use crate::meter::spike::Moment;
 use crate::meter::{kernel, pace, procfs, tmpfs};
 use crate::system::{Exit, Pid};
 
@@ -92,19 +92,7 @@ impl Tree {
 
     /// The peak, raised by a spike between two looks if page faults account for it.
     pub fn final_peak(&self, exit: &Exit) -> usize {
-        match self.spikes.judge(exit) {
-            Some(Spike::Accounted(bytes)) => bytes.max(self.peak),
-            _ => self.peak,
-        }
-    }
-
-    /// A higher peak that it may have had between two looks. Only another run can tell.
-    #[allow(dead_code)]
-    pub fn peak_in_doubt(&self, exit: &Exit) -> Option<usize> {
-        match self.spikes.judge(exit)? {
-            Spike::InDoubt(bytes) if bytes > self.peak => Some(bytes),
-            _ => None,
-        }
+        self.spikes.judge(exit).unwrap_or(0).max(self.peak)
     }
 
     fn eldest_first(&self) -> Vec<Pid> {
