@@ -7,6 +7,7 @@ use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, bail};
 use hostalloc_protocol::{TestId, without_hash};
@@ -19,6 +20,8 @@ pub struct Watcher {
     pub plan: Plan,
     /// What Cargo built the program for. Empty under `hostalloc run`.
     pub triple: String,
+    /// Whether the runner has failed a test, which its harness did not.
+    pub has_failed_a_test: AtomicBool,
     /// The program and its arguments.
     line: Vec<OsString>,
     /// Tells the front that this process is alive.
@@ -36,6 +39,7 @@ impl Watcher {
             _presence: run.enter().context("cannot join the run")?,
             run,
             triple: triple.into(),
+            has_failed_a_test: AtomicBool::new(false),
             line,
         })
     }

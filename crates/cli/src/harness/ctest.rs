@@ -4,6 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use clap::{Args, Command, FromArgMatches};
@@ -42,6 +43,7 @@ pub fn run(
     watcher.run.note(&Note::Launched { test });
 
     let status = match by_harness(&watcher) {
+        Some(Ok(_)) if watcher.has_failed_a_test.load(Relaxed) => fail_for_certain(),
         Some(status) => status?,
         None => run_whole(&watcher)?,
     };
@@ -58,12 +60,16 @@ fn run_whole(watcher: &Watcher) -> Result<ExitCode> {
         skipped_status: SKIPPED,
         ..OneTest::new(watcher, watcher.binary().with_test(name))
     };
-    // A test's own status is passed on before this returns. Any status could mean a pass to ctest,
-    // as under `WILL_FAIL`, so a failure of the runner's finding is a signal.
+    // A test's own status is passed on before this returns.
     match test.run()? {
         status if status == ExitCode::SUCCESS || status == SKIPPED.into() => Ok(status),
-        _ => system::end_like(system::killed_by(libc::SIGKILL)),
+        _ => fail_for_certain(),
     }
+}
+
+/// Any status could mean a pass to ctest, as under `WILL_FAIL`, but a signal never does.
+fn fail_for_certain() -> ! {
+    system::end_like(system::killed_by(libc::SIGKILL))
 }
 
 /// The options of a test that is itself a `hostalloc run`, if this watcher can do its job.

@@ -1,6 +1,7 @@
 //! The tests of one binary: what applies to each, and how far each has come.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use hostalloc::__private::settings::{self, OnSkip};
@@ -170,6 +171,7 @@ impl<'a> Suite<'a> {
         (entry.is_done, entry.has_failed) = (true, matches!(verdict, Verdict::Failed(_)));
         entry.is_retired |= verdict.cause().is_some_and(Cause::is_news);
         self.has_failed |= entry.has_failed;
+        (self.watcher.has_failed_a_test).fetch_or(entry.is_retired && entry.has_failed, Relaxed);
         self.last_verdict = verdict.clone();
         self.events.send(Event::Ended {
             test: entry.name.clone(),

@@ -9,7 +9,7 @@ use std::process::Stdio;
 use serde_json::Value;
 
 use crate::cpp::{self, cases_in, history, outcomes, read, recorded};
-use crate::support::{HOSTALLOC, Project, Ran, run, signal, until};
+use crate::support::{HOSTALLOC, Project, Ran, is_installed, run, signal, until};
 
 macro_rules! suite {
     ($cases:expr) => {{
@@ -346,6 +346,21 @@ fn a_name_or_per_binary_makes_one_row() {
         .exits(1)
         .says("FAILED t: held");
     assert_eq!(history(&project), (1, "A.P A.H".into()));
+}
+
+#[test]
+fn under_ctest_will_fail_excuses_a_failing_case_but_no_hog() {
+    let project = suite!("fail A.F; hog A.H");
+    if !is_installed("ctest") {
+        return;
+    }
+    let tests = "add_test(fails ./t --gtest_filter=A.F)
+        add_test(hogs ./t --gtest_filter=A.H)
+        set_tests_properties(fails hogs PROPERTIES WILL_FAIL TRUE)";
+    project.write("CTestTestfile.cmake", tests);
+    (project.hostalloc("run --limit 100M -- ctest").exits(8))
+        .says("1 tests failed out of 2")
+        .says("2 - hogs");
 }
 
 #[test]
