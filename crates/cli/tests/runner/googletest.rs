@@ -364,6 +364,18 @@ fn under_ctest_will_fail_excuses_a_failing_case_but_no_hog() {
 }
 
 #[test]
+fn the_file_of_a_run_that_was_split_and_then_interrupted_has_a_failure() {
+    let project = suite!("pass A.0; crash-once A.1; wait A.2; pass A.3");
+    let mut command = project.command(HOSTALLOC, &format!("{LIMITED} --gtest_output=xml:out.xml"));
+    let mut front = command.stdout(Stdio::null()).spawn().unwrap();
+    until(|| fs::read_to_string(project.path("log")).is_ok_and(|it| it.contains("waiting")));
+    signal(front.id() as i32, libc::SIGTERM);
+    assert!(!front.wait().unwrap().success());
+    let file = read(&project, "out.xml");
+    assert!(file.contains("the run was interrupted"), "{file}");
+}
+
+#[test]
 fn a_program_is_found_through_path() {
     let project = suite!("hog A.H; pass A.P");
     let mut command = project.command(HOSTALLOC, "run --limit 100M -- t");

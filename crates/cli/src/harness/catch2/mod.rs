@@ -82,6 +82,7 @@ pub fn run(watcher: &Watcher, version: u8) -> Result<ExitCode> {
     };
     let mut tally = Tally::new(watcher);
     let conclusion = supervise(watcher, &mut program, &mut tally)?;
+    program.progress.note_interruption(&conclusion, &mut tally);
     program.sum_up(&mut tally)?;
     Ok(program.progress.exit(&conclusion, &tally))
 }

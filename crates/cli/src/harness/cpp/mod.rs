@@ -185,6 +185,13 @@ impl Progress {
             || (was_one_process && tally.complaints.is_empty())
     }
 
+    /// So that the result file of a run which was cut short never reads as a success.
+    pub fn note_interruption(&self, conclusion: &Conclusion, tally: &mut Tally) {
+        if conclusion.was_asked_to_end && !self.is_untouched(tally) {
+            *tally.complaints.entry(String::new()).or_default() += "the run was interrupted\n";
+        }
+    }
+
     pub fn exit(&self, conclusion: &Conclusion, tally: &Tally) -> ExitCode {
         let is_untouched = self.is_untouched(tally);
         ExitCode::from(match conclusion.exited {

@@ -67,6 +67,7 @@ pub fn run(watcher: &Watcher) -> Result<ExitCode> {
     let mut program = GoogleTest::new(watcher, flags).context("cannot make a folder")?;
     let mut tally = Tally::new(watcher);
     let conclusion = supervise(watcher, &mut program, &mut tally)?;
+    program.progress.note_interruption(&conclusion, &mut tally);
     for thread in program.forwarders.drain(..) {
         let _ = thread.join();
     }
