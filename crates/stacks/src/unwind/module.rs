@@ -125,6 +125,8 @@ impl<'a> Module<'a> {
     /// # Safety
     /// Call it at most once. None of those modules is ever unloaded.
     pub unsafe fn remember_startup() {
+        /// # Safety
+        /// Only the loader calls it, on one thread.
         unsafe extern "C" fn visit(listing: *const Listing, _: usize, _: *mut c_void) -> c_int {
             let len = STARTUP.len.load(Relaxed);
             if let Some(slot) = STARTUP.listings.get(len) {

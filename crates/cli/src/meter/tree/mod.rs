@@ -137,6 +137,10 @@ impl Tree {
         done
     }
 
+    pub fn thaw(&mut self) {
+        self.signal(None, libc::SIGCONT);
+    }
+
     /// Why the kernel refused the last signal to a process that is still there.
     pub fn refusal(&self) -> Option<io::Error> {
         self.refusal.map(io::Error::from_raw_os_error)
