@@ -65,13 +65,13 @@ mod tests {
     fn the_tests_own_line_comes_first() {
         let dump = r#"Stack (most recent call first):
   File "/lib/numpy/core.py", line 7 in ones
-  File "/work/helper.py", line 2 in build
-  File "/work/tests/test_a.py", line 9 in test_big
+  File "/suite/helper.py", line 2 in build
+  File "/suite/tests/test_a.py", line 9 in test_big
   File "/lib/mock.py", line 1 in patched
   File "/lib/_pytest/python.py", line 1 in pytest_pyfunc_call
 "#;
         assert_eq!(
-            super::place(dump, "tests/test_a.py::test_big[::]", "/work".as_ref()).unwrap(),
+            super::place(dump, "tests/test_a.py::test_big[::]", "/suite".as_ref()).unwrap(),
             "tests/test_a.py:9 in test_big, inside /lib/numpy/core.py:7 in ones"
         );
     }
