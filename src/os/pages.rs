@@ -70,12 +70,12 @@ mod system {
             libc::MAP_PRIVATE | libc::MAP_ANON,
         );
         // This tells the runner's sampler that the pages are not the test's.
-        let file = match cfg!(target_os = "linux") {
-            true => hostalloc_stacks::OWN_PAGES_DESCRIPTOR,
-            false => -1,
+        let offset = match cfg!(target_os = "linux") {
+            true => hostalloc_stacks::OWN_PAGES_OFFSET as libc::off_t,
+            false => 0,
         };
         // SAFETY: a new anonymous mapping overlaps nothing.
-        let start = unsafe { libc::mmap(ptr::null_mut(), bytes, access, flags, file, 0) };
+        let start = unsafe { libc::mmap(ptr::null_mut(), bytes, access, flags, -1, offset) };
         if start == libc::MAP_FAILED {
             return None;
         }

@@ -18,9 +18,9 @@ pub mod unwind;
 /// Where these sources are, for the build script that compiles them into the sampler.
 pub const SOURCE_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
 
-/// The descriptor that the allocator passes to `mmap` for its own tables. Linux ignores the
-/// descriptor of an anonymous mapping, and the sampler leaves such a mapping out.
-pub const OWN_PAGES_DESCRIPTOR: i32 = -0x6861;
+/// The offset that the allocator passes to `mmap` for its own tables. Linux ignores the offset of
+/// an anonymous mapping if that is whole pages, and the sampler leaves such a mapping out.
+pub const OWN_PAGES_OFFSET: usize = 0x6861_0000;
 
 /// Adds `word` to a hash.
 #[inline(always)]

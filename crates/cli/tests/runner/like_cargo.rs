@@ -56,7 +56,11 @@ fn output_and_status_are_those_of_cargo_test() {
 fn an_unruly_test_costs_only_itself() {
     let project = Project::new(include_str!("suites/unruly.rs"));
     for mode in ["", "--isolate"] {
-        let ran = project.hostalloc(&format!("test --lib {mode}"));
+        // As under Cargo, it takes away the output of the other tests in its process.
+        (project.hostalloc(&format!("test --lib {mode} -- redirects no_trace")))
+            .exits(0)
+            .says("2 passed; 0 failed");
+        let ran = project.hostalloc(&format!("test --lib {mode} -- --skip redirects"));
         let daemons = project.take_log();
         assert!(is_alive(daemons.lines().last().unwrap()), "{mode}");
         for daemon in daemons.lines().filter(|daemon| is_alive(daemon)) {
@@ -64,7 +68,7 @@ fn an_unruly_test_costs_only_itself() {
         }
         assert!(ran.out.len() > 5 << 20, "{mode}");
         ran.exits(101)
-            .says("4 passed; 3 failed")
+            .says("3 passed; 3 failed")
             .says("FAILED exits_early: its process ended before the test did")
             .says("last words\nhostalloc: FAILED aborts:")
             .says("the end")

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use hostalloc_stacks::OWN_PAGES_DESCRIPTOR;
+use hostalloc_stacks::OWN_PAGES_OFFSET;
 
 use crate::events::Event;
 use crate::next::{self, FAILED};
@@ -183,7 +183,7 @@ unsafe extern "C" fn mmap(
     let is_counted = flags & MAP_ANONYMOUS != 0
         && access & PROT_WRITE != 0
         && (flags & MAP_STACK == 0 || bytes >= SMALLEST_COUNTED_STACK)
-        && file as i32 != OWN_PAGES_DESCRIPTOR;
+        && offset != OWN_PAGES_OFFSET;
     Thread::get().last_unsampled_mapping.set(0);
     // SAFETY: the caller's promise is passed on.
     let map = || unsafe { next::mmap(address, bytes, access, flags, file, offset) };

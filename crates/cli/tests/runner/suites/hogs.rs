@@ -55,13 +55,17 @@ fn forks_that_write() {
 #[test]
 fn fine_forks_that_share() {
     let _block = black_box(vec![1_u8; 60 * MIB]);
-    for _ in 0..4 {
-        if unsafe { fork() } == 0 {
+    let children = [(); 4].map(|()| match unsafe { fork() } {
+        0 => {
             pause(400);
-            unsafe { _exit(0) };
+            unsafe { _exit(0) }
         }
+        child => child,
+    });
+    // Only its own: the other tests of the process have children too.
+    for child in children {
+        unsafe { waitpid(child, &mut 0, 0) };
     }
-    while unsafe { wait(&mut 0) } > 0 {}
 }
 
 #[test]

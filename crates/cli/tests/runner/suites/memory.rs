@@ -11,7 +11,7 @@ unsafe extern "C" {
     pub fn malloc(bytes: usize) -> *mut u8;
     pub fn mmap(at: *mut c_void, bytes: usize, access: i32, flags: i32, fd: i32, offset: i64) -> *mut u8;
     pub fn fork() -> i32;
-    pub fn wait(status: *mut i32) -> i32;
+    pub fn waitpid(child: i32, status: *mut i32, options: i32) -> i32;
     pub fn _exit(status: i32) -> !;
     pub fn dup2(from: i32, to: i32) -> i32;
 }
