@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::MIB;
-use crate::cgroup::{self, JOB, Tree, Version};
+use crate::cgroup::{JOB, Tree, Version};
 use crate::judge::{Report, Verdict};
 
 const TAKEN_MIB: usize = 40;
@@ -44,19 +44,20 @@ fn compare(version: Version, way: &str, is_counted: bool) -> Verdict {
         "echo 0 >{}/cgroup.procs && exec ways {way} {TAKEN_MIB} 100000 {FOLDER}",
         tree.folder(JOB)
     );
-    let mut watcher = Command::new("hostalloc")
+    let mut front = Command::new("hostalloc")
         .args(["run", "--limit", "64MiB", "--", "sh", "-c", &script])
         .env("HOSTALLOC_REPORT", RECORDS)
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
     let mut said = String::new();
-    let mut output = BufReader::new(watcher.stdout.take().unwrap());
+    let mut output = BufReader::new(front.stdout.take().unwrap());
     output.read_line(&mut said).unwrap();
     let by_cgroup = tree.held_by_job();
-    await_looks(watcher.id());
+    let watcher = fs::read_to_string(format!("/proc/{0}/task/{0}/children", front.id())).unwrap();
+    watcher.split_whitespace().for_each(await_looks);
     tree.signal_job(libc::SIGTERM);
-    let status = watcher.wait().unwrap();
+    let status = front.wait().unwrap();
     let ours = recorded_peak();
     fs::remove_dir_all(FOLDER).unwrap();
 
@@ -71,21 +72,16 @@ fn compare(version: Version, way: &str, is_counted: bool) -> Verdict {
 }
 
 /// The guest's speed varies too much to wait for a fixed time. A watcher sleeps between looks.
-fn await_looks(watcher: u32) {
+fn await_looks(watcher: &str) {
     const LOOKS: u64 = 12;
     let sleeps = || {
-        cgroup::counter(
-            &format!("/proc/{watcher}/status"),
-            "voluntary_ctxt_switches:",
-        )
+        let status = fs::read_to_string(format!("/proc/{watcher}/status")).ok()?;
+        let (_, rest) = status.split_once("\nvoluntary_ctxt_switches:")?;
+        let count = rest.split_whitespace().next()?.parse::<u64>().ok();
+        count.filter(|_| !status.contains("(zombie)"))
     };
-    let is_alive = || {
-        !fs::read_to_string(format!("/proc/{watcher}/stat"))
-            .unwrap()
-            .contains(") Z ")
-    };
-    let before = sleeps();
-    while sleeps() < before + LOOKS && is_alive() {
+    let before = sleeps().unwrap_or(0);
+    while sleeps().is_some_and(|now| now < before + LOOKS) {
         thread::sleep(Duration::from_millis(50));
     }
 }

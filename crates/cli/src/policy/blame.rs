@@ -116,18 +116,18 @@ mod tests {
         const MIB: usize = 1 << 20;
         let short = |free| Shortage::Free {
             free: free * MIB,
-            margin: 16 * MIB,
+            margin: 64 * MIB,
         };
         let beside = |held, unseen| Suspect {
             unseen: unseen * MIB,
             ..suspect(held, false)
         };
         let suspects = [beside(1, 3), beside(2, 90), beside(3, 20)];
-        assert_eq!(stopped(short(9), &suspects), None);
-        assert_eq!(stopped(short(7), &suspects), Some(2));
-        assert_eq!(stopped(short(7), &suspects[..1]), None);
-        let seen = suspect(30 * MIB, true);
-        assert_eq!(stopped(short(7), &[suspects[1], seen]), Some(30 * MIB));
+        assert_eq!(stopped(short(33), &suspects), None);
+        assert_eq!(stopped(short(31), &suspects), Some(2));
+        assert_eq!(stopped(short(31), &suspects[..1]), None);
+        let seen = suspect(40 * MIB, true);
+        assert_eq!(stopped(short(31), &[suspects[1], seen]), Some(40 * MIB));
     }
 
     #[test]

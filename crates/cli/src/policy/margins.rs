@@ -6,7 +6,7 @@
 //! | [`LEAST_KEPT_FREE`] | 16 MiB | What several threads can touch between two looks, a millisecond apart |
 //! | [`MOST_KEPT_FREE`] | 256 MiB | Enough for a watcher that is kept waiting for a while; more would be wasted on a large machine |
 //! | [`kept_free`], nested | Half as much again for each enclosing watcher | The inner one can stop less, so it acts first |
-//! | [`for_unseen`] | Half of what is kept free | To blame a test for memory that no process shows rests on weaker evidence, so a test that is seen to grow is stopped first |
+//! | [`for_unseen`] | Half of what is kept free, but [`LEAST_KEPT_FREE`] at least | To blame a test for memory that no process shows rests on weaker evidence, so a test that is seen to grow is stopped first |
 //! | [`desperate`] | A quarter of what is kept free | The kernel is about to kill, so a stop need no longer restore the whole margin |
 //! | [`GROWTH_BYTES`], [`GROWTH_LASTS`] | 2 MiB, 500 ms | Less is the noise of a heap at rest, and a test that fills memory pauses for less |
 //! | [`LEAST_UNSEEN`] | 4 MiB | The kernel's own figures wander by less |
@@ -29,7 +29,7 @@ pub fn kept_free(pool: usize, depth: usize) -> usize {
 }
 
 pub fn for_unseen(kept_free: usize) -> usize {
-    kept_free / 2
+    (kept_free / 2).max(LEAST_KEPT_FREE)
 }
 
 pub fn desperate(kept_free: usize) -> usize {
