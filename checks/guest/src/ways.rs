@@ -73,7 +73,8 @@ fn compare(version: Version, way: &str, is_counted: bool) -> Verdict {
 
 /// The guest's speed varies too much to wait for a fixed time. A watcher sleeps between looks.
 fn await_looks(watcher: &str) {
-    const LOOKS: u64 = 12;
+    // Forks' pages are counted only at some of them.
+    const LOOKS: u64 = 300;
     let sleeps = || {
         let status = fs::read_to_string(format!("/proc/{watcher}/status")).ok()?;
         let (_, rest) = status.split_once("\nvoluntary_ctxt_switches:")?;

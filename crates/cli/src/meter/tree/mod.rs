@@ -117,11 +117,16 @@ impl Tree {
         self.survey();
     }
 
-    /// Does `work`, which takes about `cost`. If the tree could use up all that is free in that
-    /// time, its processes are paused meanwhile.
+    /// Does `work`, which takes about `cost`. If memory is nearly out, and the tree could use up the
+    /// rest in that time, its processes are paused meanwhile. That is a last resort, since a pause
+    /// makes a few system calls fail with `EINTR`.
     fn guarded<T>(&mut self, cost: Duration, work: impl FnOnce(&mut Self) -> T) -> T {
+        const NEARLY_OUT: usize = 64 << 20;
         let is_risky = cost > 2 * pace::SHORTEST
-            && memory::really_free().is_some_and(|bound| pace::time_to_take(bound.free) < cost);
+            && memory::really_free().is_some_and(|bound| {
+                bound.free < NEARLY_OUT.max(bound.total / 10)
+                    && pace::time_to_take(bound.free) < cost
+            });
         let is_running = |&pid: &Pid| procfs::stat(pid).is_some_and(|stat| !stat.is_stopped);
         let paused: Vec<Pid> = self
             .pids()
