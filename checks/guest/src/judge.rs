@@ -17,7 +17,8 @@ const DANGEROUS_PERCENT: usize = 115;
 /// What was seen, or what went wrong.
 pub type Verdict = Result<String, String>;
 
-/// Prints a line for each case whose name contains one of the words in `only`.
+/// Prints a line for each case whose name contains one of the words in `only`. After a leading `-`,
+/// they choose the cases to leave out.
 pub struct Report<'a> {
     only: &'a str,
     judged: usize,
@@ -26,7 +27,9 @@ pub struct Report<'a> {
 
 impl Report<'_> {
     pub fn case(&mut self, name: &str, judge: impl FnOnce() -> Verdict) {
-        if !self.only.split(',').any(|word| name.contains(word)) {
+        let left_out = self.only.strip_prefix('-');
+        let mut words = left_out.unwrap_or(self.only).split(',');
+        if words.any(|word| name.contains(word)) == left_out.is_some() {
             return;
         }
         let started = Instant::now();
