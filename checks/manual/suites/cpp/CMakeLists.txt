@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.20)
+project(mesh CXX)
+enable_testing()
+add_executable(solver solver.cpp)
+add_test(NAME solves_small COMMAND solver)
+add_test(NAME solves_adaptive COMMAND solver --adaptive)
+add_test(NAME solves_large COMMAND solver --large)

@@ -1,0 +1,2 @@
+check: solver
+	./solver
