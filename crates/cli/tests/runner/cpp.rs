@@ -1,23 +1,16 @@
 //! The C++ suites, which are compiled once, and take their cases from a file.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{fs, io};
 
 use quick_xml::events::Event;
 use quick_xml::{Reader, XmlVersion};
 use serde_json::Value;
 
-use crate::support::{Project, run};
-
-/// It gets past libtest's capture.
-pub fn note_skip(why: &str) {
-    let note = format!("SKIPPED: {why}\n");
-    io::stderr().write_all(note.as_bytes()).unwrap();
-}
+use crate::support::{Project, note_skip, run};
 
 /// `None`, with a note, if the compiler or `header` is missing.
 pub fn compile(source: &str, header: &str, flags: &[String]) -> Option<PathBuf> {

@@ -122,7 +122,7 @@ fn a_kill_from_outside_is_recorded_and_not_put_down_to_the_kernel() {
 fn a_stop_that_the_kernel_refuses_is_not_recorded_as_one() {
     const CAP_KILL: usize = 5;
     if !rustix::process::geteuid().is_root() || !is_installed("setpriv") {
-        return eprintln!("SKIPPED: this test needs root and setpriv");
+        return note_skip("this test needs root and setpriv");
     }
     let project = Project::empty();
     if !build_ways(&project) {

@@ -172,12 +172,16 @@ pub fn signal(pid: i32, number: i32) {
     assert_eq!(unsafe { libc::kill(pid, number) }, 0);
 }
 
+/// It gets past libtest's capture.
+pub fn note_skip(why: &str) {
+    hostalloc::__private::say(format_args!("SKIPPED: {why}"));
+}
+
 /// Says so if it is missing.
 pub fn is_installed(program: &str) -> bool {
     let is_there = Command::new(program).arg("--version").output().is_ok();
     if !is_there {
-        let note = format!("SKIPPED: {program} is not installed\n");
-        std::io::Write::write_all(&mut std::io::stderr(), note.as_bytes()).unwrap();
+        note_skip(&format!("{program} is not installed"));
     }
     is_there
 }
