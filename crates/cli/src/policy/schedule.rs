@@ -37,7 +37,7 @@ pub struct Aftermath {
     pub has_progress: bool,
     /// Whether the end of the process is one test's verdict already.
     pub is_explained: bool,
-    /// Begun, and without a verdict.
+    /// Begun, and without a verdict, or without the output that they were run again for.
     pub running: Vec<Test>,
     pub unstarted: Vec<Test>,
     /// Ended in a way that other tests may have caused, or that needs measuring alone.
@@ -155,7 +155,15 @@ impl Schedule {
             });
         }
         match batch.purpose {
-            Purpose::Output => None,
+            Purpose::Output => {
+                // What one test kept may have ended the process for another, so each half tries anew.
+                let half = left.running.len().div_ceil(2).max(1);
+                for tests in left.running.chunks(half) {
+                    let tests = tests.into();
+                    self.queue.push_back(Batch { tests, ..*batch });
+                }
+                None
+            }
             Purpose::Alone { attempt } => self.after_one(batch, attempt, &left),
             Purpose::Everything | Purpose::Part => self.after_several(batch, left, known),
         }

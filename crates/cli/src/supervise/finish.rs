@@ -82,6 +82,10 @@ impl Running {
         };
         self.close_interrupted(&mut left, status, harness, suite);
         match self.is_for_output() {
+            true if self.turn.batch.tests.len() > 1 && !self.has_heard_all(&left.unheard) => {
+                left.running.clone_from(&self.turn.batch.tests);
+                left.running.iter().for_each(|&test| suite.withdraw(test));
+            }
             true => self.remark_on_output(&left.unheard, suite),
             false => self.close_trials(
                 &mut left,
@@ -372,6 +376,11 @@ impl Running {
             has_allocator,
             picture: self.link.as_ref().and_then(|link| link.picture()),
         }
+    }
+
+    fn has_heard_all(&self, unheard: &[Test]) -> bool {
+        let ended = self.trials.open.values().filter(|it| it.said.is_some());
+        unheard.is_empty() && ended.count() >= self.turn.batch.tests.len()
     }
 
     fn remark_on_output(&self, unheard: &[Test], suite: &Suite) {

@@ -69,6 +69,27 @@ fn a_failure_before_a_stop_stays_a_failure_and_gets_its_output_back() {
 }
 
 #[test]
+fn output_comes_back_although_the_failed_tests_do_not_fit_in_one_process() {
+    let project = project(
+        r#"fn fail(name: &str) {
+            println!("clue of {name}");
+            if !is_first_time(name) { std::mem::forget(black_box(vec![1_u8; 40 * MIB])); pause(500) }
+            panic!()
+        }
+        #[test] fn a() { fail("a") }
+        #[test] fn b() { fail("b") }
+        #[test] fn c() { fail("c") }
+        #[test] fn d_hog() { hold(200, 9000) }"#,
+    );
+    let words = "test --lib --limit 60M -- --test-threads=1";
+    let ran = project.hostalloc(words).exits(101).says("4 failed");
+    for clue in ["clue of a", "clue of b", "clue of c"] {
+        assert_eq!(ran.out.matches(clue).count(), 1, "{ran:?}");
+    }
+    ran.never_says("output was lost");
+}
+
+#[test]
 fn a_neighbour_that_fails_over_what_it_left_is_told_for_whom_it_was_killed() {
     let project = project(
         r#"#[test] fn hog() { meet(2); hold(200, 9000) }
