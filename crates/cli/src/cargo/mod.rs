@@ -10,9 +10,9 @@ mod targets;
 mod workspace;
 mod wrappers;
 
-use std::env;
 use std::ffi::OsString;
 use std::process::Command;
+use std::{env, thread};
 
 use anyhow::Result;
 use tempfile::TempPath;
@@ -58,11 +58,26 @@ pub fn unwatched(tool: Tool, words: &[OsString], workspace: Option<&Workspace>) 
     command(tool, &arguments, Config::load(&arguments).ok(), workspace)
 }
 
+/// The host's triple. `None` for a build that is reused, which names its own and needs no compiler.
+pub type Host = Option<Result<String>>;
+
+/// Asks Cargo and rustc at the same time, since each is slow to start.
+pub fn survey(words: &[OsString]) -> (Option<Workspace>, Host) {
+    let arguments = Arguments::new(words);
+    let ask_rustc = || targets::host(&Config::load(&arguments)?);
+    thread::scope(|threads| {
+        let workspace = threads.spawn(|| Workspace::of(words));
+        let host = (!Build::is_reused(&arguments)).then(ask_rustc);
+        (workspace.join().expect("it does not panic"), host)
+    })
+}
+
 /// `words` are what the user wrote after `test` or `nextest run`.
 pub fn watched(
     tool: Tool,
     words: &[OsString],
     workspace: Option<&Workspace>,
+    host: Host,
 ) -> Result<Invocation> {
     let mut arguments = Arguments::new(words);
     let config = Config::load(&arguments)?;
@@ -81,9 +96,11 @@ pub fn watched(
             "with {option} the tests run unwatched: no limit, budget or baseline applies"
         ));
     } else {
-        let targets = match &reused {
-            Some(build) => build.triples().map(Target::named).collect(),
-            None => Target::all_of(&arguments, &config)?,
+        let targets = match host {
+            Some(host) => Target::all_of(&host?, &arguments, &config),
+            None => (reused.iter().flat_map(Build::triples))
+                .map(Target::named)
+                .collect(),
         };
         for target in &targets {
             runners.interpose(tool, target, &config, &mut arguments)?;

@@ -36,10 +36,7 @@ impl Target {
     }
 
     /// The host is always among them, since procedural macros are tested there.
-    pub fn all_of(arguments: &Arguments, config: &Config) -> Result<Vec<Self>> {
-        let version = output(rustc(config).arg("-vV"))?;
-        let host = version.lines().find_map(|line| line.strip_prefix("host: "));
-        let host = host.context("`rustc -vV` names no host")?;
+    pub fn all_of(host: &str, arguments: &Arguments, config: &Config) -> Vec<Self> {
         let mut names = arguments.values(&["--target"]);
         if names.is_empty() {
             names = match config.get(&["build", "target"]) {
@@ -57,7 +54,7 @@ impl Target {
                 takes_rustflags: names.is_empty(),
             });
         }
-        Ok(targets)
+        targets
     }
 
     /// Cargo takes a dot in a triple for the start of another table.
@@ -182,6 +179,12 @@ impl Target {
             false => flags,
         }
     }
+}
+
+pub fn host(config: &Config) -> Result<String> {
+    let version = output(rustc(config).arg("-vV"))?;
+    let host = version.lines().find_map(|line| line.strip_prefix("host: "));
+    Ok(host.context("`rustc -vV` names no host")?.into())
 }
 
 /// The `cfg()` tables that have `setting`.

@@ -44,6 +44,23 @@ pub fn still_running(pid: Pid, started: Duration, others: &[Pid]) -> Option<(Str
     (held > 0).then_some((stat.name, held))
 }
 
+/// Kills what is left of the batches with these tokens. A test dies with its watcher, but the
+/// processes that it started do not.
+pub fn kill_batches(tokens: &[u64]) {
+    if tokens.is_empty() {
+        return;
+    }
+    let is_theirs = |&pid: &Pid| {
+        procfs::tokens(pid).is_some_and(|its| its.iter().any(|it| tokens.contains(it)))
+    };
+    for pid in procfs::processes().filter(is_theirs) {
+        let mut tree = Tree::new(pid);
+        // Once frozen, none can fork between the search for its children and the kill.
+        tree.freeze();
+        tree.kill();
+    }
+}
+
 /// Runs the child to its end, and passes signals on to it.
 ///
 /// `budget` is the one that the child is given in place of this process's. `has_tested` says whether any test has run.

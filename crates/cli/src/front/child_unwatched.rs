@@ -17,6 +17,8 @@ pub fn still_running(_: u32, _: std::time::Duration, _: &[u32]) -> Option<(Strin
     None
 }
 
+pub fn kill_batches(_: &[u64]) {}
+
 pub fn attend(
     command: &mut Command,
     _: Runner,

@@ -108,7 +108,7 @@ fn through_cargo(
     options: &Options,
     words: &[OsString],
 ) -> Result<ExitCode> {
-    let workspace = Workspace::of(words);
+    let (workspace, host) = cargo::survey(words);
     let mut front = Front::new(runner, options, workspace.as_ref())?;
     if let Some(obstacle) = child::obstacle() {
         return unwatched(
@@ -117,7 +117,7 @@ fn through_cargo(
         );
     }
     workspace.iter().for_each(warn_of_old_library);
-    let invocation = cargo::watched(tool, words, workspace.as_ref())?;
+    let invocation = cargo::watched(tool, words, workspace.as_ref(), host)?;
     for warning in &invocation.warnings {
         warn(format_args!("warning: {warning}"));
     }
@@ -228,6 +228,7 @@ impl Front {
             lease.front.unlock()?;
             run.wait_for_watchers();
         }
+        child::kill_batches(&run.running());
         if let Some(Err(error)) = session.map(|it| it.end(&self.plan, &run)) {
             warn(format_args!("warning: {error:#}"));
         }

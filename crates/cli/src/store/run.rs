@@ -9,12 +9,14 @@ use std::time::{Duration, Instant};
 use hostalloc_protocol::record::Record;
 use hostalloc_protocol::{Cause, TestId};
 use serde::{Deserialize, Serialize};
+use tempfile::TempPath;
 
 use super::{is_locked, open};
 use crate::plan::Plan;
 
 /// How long to wait for watchers that should be done in an instant.
 const PATIENCE: Duration = Duration::from_secs(5);
+const RUNNING: &str = "running-";
 
 /// What a watcher tells the front, besides its records.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -112,6 +114,20 @@ impl Run {
         {
             thread::sleep(Duration::from_millis(1));
         }
+    }
+
+    /// A watcher keeps the returned file while the batch with this token runs.
+    pub fn mark_running(&self, token: u64) -> io::Result<TempPath> {
+        let path = self.0.join(format!("{RUNNING}{token}"));
+        File::create(&path)?;
+        TempPath::try_from_path(path)
+    }
+
+    /// The tokens of the batches that are running, or whose watcher was killed.
+    pub fn running(&self) -> Vec<u64> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let token = |name: &str| name.strip_prefix(RUNNING)?.parse().ok();
+        (entries.filter_map(|entry| token(entry.file_name().to_str()?))).collect()
     }
 
     /// Losing a note costs only a line of the summary.

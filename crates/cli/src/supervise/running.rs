@@ -7,6 +7,7 @@ use hostalloc::__private::budget::{self, WATCHED_VARIABLE};
 use hostalloc::__private::child::Link;
 use hostalloc_protocol::Cause;
 use hostalloc_protocol::judge::{Told, Verdict};
+use tempfile::TempPath;
 
 use super::gauge::Gauge;
 use super::harness::{Harness, News, Reader, Said};
@@ -58,6 +59,8 @@ pub struct Running {
     /// `None` if the system would not give the memory, as under a small `ulimit -f`.
     pub link: Option<Link>,
     killed_at: Option<Instant>,
+    /// Left behind if this process is killed, so that the front can end the batch's processes.
+    _mark: Option<TempPath>,
 }
 
 impl Running {
@@ -96,6 +99,7 @@ impl Running {
             launch.attribution,
             &watcher.plan.store,
         );
+        let mark = watcher.run.mark_running(turn.token).ok();
         let pid = match system::spawn(command, Role::Test) {
             Ok(pid) => pid,
             Err(error) => return Err(fail(turn, command.get_program(), error)),
@@ -126,6 +130,7 @@ impl Running {
             inbox,
             link,
             killed_at: None,
+            _mark: mark,
         })
     }
 

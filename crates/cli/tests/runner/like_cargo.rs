@@ -223,3 +223,23 @@ fn a_signal_to_the_runner_leaves_no_test_and_no_share() {
         }
     }
 }
+
+#[test]
+fn a_kill_of_the_watcher_leaves_no_child_of_a_test() {
+    let project = Project::new(
+        r#"include!("memory.rs");
+        #[test] fn kills_its_watcher() {
+            let watcher = std::os::unix::process::parent_id();
+            shell(&format!("sleep 600 & echo $$ $! >log; kill -KILL {watcher}; wait")).wait().unwrap();
+        }"#,
+    );
+    let script = "sleep 600 & echo $$ $! >log; kill -KILL $PPID; wait";
+    project.write("script", script);
+    for words in ["test --lib", "run -- sh script"] {
+        let mut command = project.command(HOSTALLOC, words);
+        let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status();
+        assert!(!status.unwrap().success(), "{words}");
+        let pids = project.await_log();
+        until(|| !pids.split_whitespace().any(is_alive));
+    }
+}
