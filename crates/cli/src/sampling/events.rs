@@ -35,6 +35,8 @@ pub struct Ring {
     pub tail: AtomicU64,
     /// A futex that writers raise to wake the reader.
     pub calls: AtomicU32,
+    /// The reader is taking a long sleep, so the next writer wakes it.
+    pub is_dozing: AtomicU32,
     /// A futex that the reader raises when it has made room.
     pub answers: AtomicU32,
     /// The runner has finished with the ring, or a writer has waited for it in vain.

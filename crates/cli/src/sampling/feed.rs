@@ -18,6 +18,8 @@ const LOOKING_SHARE: u32 = 20;
 
 pub struct Feed {
     pub books: Books,
+    /// What the processes that have samples had resident at the last look.
+    pub resident: usize,
     reader: Reader,
     /// Read, but not yet applied.
     queue: Vec<Record>,
@@ -30,6 +32,7 @@ impl Feed {
     pub fn new(books: Books) -> Self {
         Self {
             books,
+            resident: 0,
             reader: Reader::default(),
             queue: Vec::new(),
             last_look: Instant::now(),
@@ -143,10 +146,14 @@ impl Feed {
             };
         }
         let mut dead = HashSet::default();
+        self.resident = 0;
         for (&id, process) in processes.iter_mut() {
             if sweeps || !process.samples.is_empty() || busy.contains(&id) {
                 match residency::totals(process.pid) {
-                    Some(now) => process.most_resident = process.most_resident.max(now.resident),
+                    Some(now) => {
+                        process.most_resident = process.most_resident.max(now.resident);
+                        self.resident += now.resident;
+                    }
                     None => _ = dead.insert(id),
                 }
             }

@@ -31,7 +31,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::{fs, io, iter, thread};
+use std::time::Duration;
+use std::{fs, io, iter, mem, thread};
 
 use parking_lot::{Mutex, MutexGuard};
 use rustix::process::{Resource, getrlimit};
@@ -45,6 +46,8 @@ pub use stacks::Stacks;
 
 /// A batch whose samples come to less has shown nothing of a process that could not be sampled.
 const SMALLEST_SIGN_OF_LIFE: usize = 1 << 20;
+/// While no process allocates or touches new pages, the ring is read only this often.
+const LONGEST_DOZE: Duration = Duration::from_millis(100);
 
 /// How the memory of a batch is divided among its tests.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -117,11 +120,18 @@ impl Shared {
     }
 
     fn keep_reading(&self) {
-        let mut calls = 0;
+        let (mut calls, mut progress, mut pause) = (0, (0, 0), feed::LOOK_PERIOD);
         while self.ring.is_closed.load(Acquire) == 0 {
-            self.ring.wait(calls, feed::LOOK_PERIOD);
+            self.ring.wait(calls, pause);
             calls = self.ring.calls.load(Acquire);
-            drop(self.caught_up());
+            let resident = self.caught_up().resident;
+            let now = (self.ring.head.load(Relaxed), resident);
+            let is_at_rest = mem::replace(&mut progress, now) == now;
+            self.ring.is_dozing.store(is_at_rest.into(), Relaxed);
+            pause = match is_at_rest {
+                true => (pause * 2).min(LONGEST_DOZE),
+                false => feed::LOOK_PERIOD,
+            };
         }
     }
 }

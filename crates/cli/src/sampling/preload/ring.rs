@@ -28,6 +28,9 @@ pub fn push(ring: &Ring, process: u32, event: Event, tail: &[u8]) -> bool {
         slot(at).store(word, Relaxed);
     });
     slot(position).store(seal(position, kind, written), Release);
+    if ring.is_dozing.load(Relaxed) != 0 && ring.is_dozing.swap(0, Relaxed) != 0 {
+        call_reader(ring);
+    }
     true
 }
 
