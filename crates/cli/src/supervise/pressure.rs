@@ -1,6 +1,6 @@
 //! How near all tests together are to the budget, and to the end of what is free.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hostalloc::__private::budget;
 use hostalloc::__private::memory::linux::KernelMemory;
@@ -14,6 +14,9 @@ use crate::meter::tree::Holder;
 use crate::policy::SMALL_BYTES;
 use crate::policy::blame::{Shortage, Suspect};
 use crate::policy::margins::{self, PEER_PATIENCE};
+
+/// What is free is in many files. With gigabytes to spare, they are read only this often.
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// What this watcher's tests hold.
 #[derive(Default)]
@@ -153,14 +156,17 @@ impl Pressure {
             .map_or_else(memory::really_free, KernelMemory::really_free_since);
         self.is_news = true;
         self.kills.read_if_due();
-        self.next_look = Instant::now() + pace::time_to_take(self.room(held)).min(pace::LONGEST);
+        self.next_look = Instant::now() + pace::time_to_take(self.room(held)).min(LONGEST_PAUSE);
     }
 
     /// The test of this watcher that must be stopped now, if one must.
     pub fn judge(&mut self, load: &Load) -> Option<Blame> {
         self.post(load);
         self.look_if_due(load.held());
-        if self.shortage(load).is_none() {
+        // One that has nothing to stop stays away from the lock. On a busy machine it could be kept
+        // waiting while it holds that, and the hog would run on meanwhile.
+        let own_culprit = |shortage: Shortage| shortage.culprit(&load.suspects);
+        if self.shortage(load).and_then(own_culprit).is_none() {
             self.short_since = None;
             return None;
         }
