@@ -3,7 +3,7 @@
 use std::env;
 
 use crate::cpp::{self, cases_in, history, outcomes, read, recorded};
-use crate::support::{HOSTALLOC, Project, Ran, run};
+use crate::support::{HOSTALLOC, Project, Ran, note_skip, run};
 
 /// Calls `test` with a project for each version that is installed.
 fn each_version(cases: &str, test: impl Fn(&Project, u8)) {
@@ -12,7 +12,7 @@ fn each_version(cases: &str, test: impl Fn(&Project, u8)) {
         test(&cpp::project(&program, cases), 2);
     }
     let Ok(prefix) = env::var("CATCH2_3_PREFIX") else {
-        return cpp::note_skip("CATCH2_3_PREFIX is not set, so version 3 is left out");
+        return note_skip("CATCH2_3_PREFIX is not set, so version 3 is left out");
     };
     let flags = [
         "-I@/include",
@@ -264,6 +264,18 @@ fn two_hogs_and_a_crash_among_20000_cases_cost_six_more_starts_at_most() {
             .says("test cases: 20000 | 19997 passed | 3 failed");
         let (starts, cases) = history(project);
         assert!(starts <= 7, "{starts} {cases}");
+    });
+}
+
+#[test]
+fn a_hog_whose_name_differs_only_in_case_costs_no_later_case() {
+    each_version("pass a; hog twin; pass TWIN; pass z", |project, _| {
+        limited(project, "").exits(1);
+        let verdicts = recorded(project);
+        assert!(
+            verdicts.ends_with("a=passed twin=failed z=passed"),
+            "{verdicts}"
+        );
     });
 }
 

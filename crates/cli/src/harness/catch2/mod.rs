@@ -220,6 +220,11 @@ impl Harness for Catch2<'_> {
         let mut begun = HashMap::<_, usize>::new();
         let ledger = self.ledger.borrow();
         (ledger.cases.keys()).for_each(|(name, _)| *begun.entry(&**name).or_default() += 1);
+        // Catch2 selects these together. Each gets a process, so that they cannot end the others'.
+        let mut spellings = HashMap::<_, HashSet<_>>::new();
+        for Entry { name, .. } in self.entries.iter().flatten() {
+            (spellings.entry(name.to_ascii_lowercase()).or_default()).insert(name);
+        }
         let mut listed = Vec::new();
         for Entry { name, .. } in self.entries.iter().flatten() {
             listed.push(match begun.get_mut(&**name) {
@@ -233,7 +238,10 @@ impl Harness for Catch2<'_> {
                 }
                 count => {
                     count.into_iter().for_each(|count| *count -= 1);
-                    Listed::named(name)
+                    Listed {
+                        is_isolated: spellings[&name.to_ascii_lowercase()].len() > 1,
+                        ..Listed::named(name)
+                    }
                 }
             });
         }
