@@ -124,6 +124,8 @@ pub enum Cause {
     },
     /// A new process was asked to run it, and ended without doing so.
     Vanished,
+    /// Its process was stopped for this before it began.
+    NotBegun(Box<Cause>),
     /// It would have been skipped for this.
     SkipForbidden(Box<Cause>),
     /// A skip for this ended a binary that counts as one test.
@@ -228,6 +230,7 @@ impl fmt::Display for Cause {
                     "{cause}; that ended the binary, with any tests still to run"
                 )
             }
+            Self::NotBegun(cause) => write!(f, "{cause}; that was before this test began"),
             Self::NotRunAgain(cause) => write!(f, "{cause}; not run again (--no-rerun)"),
         }
     }

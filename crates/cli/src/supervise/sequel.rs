@@ -257,6 +257,10 @@ fn act_on(finding: Finding, cause: Cause, pile: Pile, suite: &mut Suite) {
     let (binary, of_binary) = (suite.binary.clone(), suite.learned.get(""));
     match finding {
         Finding::CannotBegin(tests) => {
+            let cause = match cause {
+                Cause::Held { .. } => Cause::NotBegun(cause.into()),
+                other => other,
+            };
             suite.refuse(&tests, &Verdict::Failed(cause).into(), Default::default());
         }
         Finding::Unrepeated(tests) => suite.fail_binary(Cause::Unrepeated {

@@ -57,6 +57,14 @@ fn a_suite_with_no_hog_runs_as_it_would_alone() {
 }
 
 #[test]
+fn cases_behind_a_greedy_set_up_are_said_not_to_have_begun() {
+    let project = suite!("pass Greedy.A; pass Greedy.B; pass Z.P");
+    (limited(&project, "").exits(1)).says("(--limit); that was before this test began");
+    let verdicts = "Greedy.A=failed Greedy.B=failed Z.P=passed";
+    assert_eq!(recorded(&project), verdicts);
+}
+
+#[test]
 fn a_hog_or_a_crash_costs_one_case_and_the_file_is_whole() {
     let project = suite!(
         "fail A.F; skip A.S; odd A.O; hog A.H; pass A.DISABLED_D; threadsafe B.T; crash B.C; \

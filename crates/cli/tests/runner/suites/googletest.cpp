@@ -10,6 +10,7 @@ struct Case : testing::Test {
     static void SetUpTestSuite() {
         const std::string suite = testing::UnitTest::GetInstance()->current_test_suite()->name();
         if (suite.rfind("Crashing", 0) == 0) abort();
+        if (suite == "Greedy") hog();
         if (suite == "Failing") FAIL() << "in set-up";
     }
 
