@@ -129,7 +129,9 @@ impl Plan {
             .entries
             .iter()
             .filter(|entry| entry.matches_binary(id));
-        self.isolate || entries.any(|entry| entry.needs.is_some() || entry.isolate == Some(true))
+        self.isolate
+            || has_binary(&self.isolated_by_baseline, id)
+            || entries.any(|entry| entry.needs.is_some() || entry.isolate == Some(true))
     }
 }
 

@@ -54,9 +54,13 @@ impl Baselines {
             None => None,
         };
         (plan.has_baseline, plan.saves_baseline) = (gate.is_some(), args.saves());
-        if let Some((gate, _)) = gate.as_ref().filter(|_| plan.runner == Runner::Test) {
-            (plan.isolated_by_baseline, plan.whole_by_baseline) =
-                gate.isolated_and_whole_binaries();
+        if let Some((gate, _)) = gate.as_ref().filter(|_| plan.runner != Runner::Nextest) {
+            let (isolated, whole) = gate.isolated_and_whole_binaries();
+            plan.isolated_by_baseline = isolated;
+            // Whether a command was whole depends on its arguments too.
+            if plan.runner == Runner::Test {
+                plan.whole_by_baseline = whole;
+            }
         }
         let args = args.clone();
         Ok(Self {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{HOSTALLOC, Project, Ran, is_installed, run};
+use crate::support::{HOSTALLOC, Project, Ran, is_installed, note_skip, run};
 
 /// Each test logs its name, and holds the MiB that the first line of its file gives, or else 16. It
 /// uses that line up, unless it is the last.
@@ -228,7 +228,7 @@ fn doc_tests_with_their_own_main_are_told_apart() {
 /// Builds the program `cases`, whose cases each hold as many MiB as the variable of their name says.
 fn build_cases(project: &Project, names: &str) -> bool {
     if !is_installed("c++") || !std::path::Path::new("/usr/include/gtest/gtest.h").exists() {
-        hostalloc::__private::say(format_args!("SKIPPED: GoogleTest is not installed"));
+        note_skip("GoogleTest is not installed");
         return false;
     }
     let source = r#"
@@ -293,4 +293,18 @@ fn googletest_cases_are_saved_and_gated_one_by_one() {
     project.write("base.json", project.hostalloc("report --format json").out);
     with_b("16", "").exits(0).says("0 of 1 tests");
     with_b("64", "").exits(1).says("most of all cases:");
+}
+
+#[test]
+fn cases_that_were_isolated_in_the_baseline_are_isolated_again() {
+    let project = Project::empty();
+    let in_static_data = r#"static char table[64 << 20];
+        TEST(Suite, B) { if (getenv("B")) memset(table, 1, sizeof table); usleep(200000); }"#;
+    if !build_cases(&project, &format!("CASE(A) {in_static_data}")) {
+        return;
+    }
+    (project.hostalloc("run --isolate --save-baseline base.json -- ./cases")).exits(0);
+    let gate = || project.command(HOSTALLOC, "run --baseline base.json -- ./cases");
+    run(&mut gate()).exits(0).says("0 of 2 tests");
+    (run(gate().env("B", "1")).exits(1)).says("most of all Suite.B:");
 }
