@@ -1,7 +1,6 @@
 //! `hostalloc run -- pytest`. `PYTHON` chooses the interpreter, and so the version of pytest.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -29,8 +28,7 @@ impl Suite {
     /// `None`, with a note, if pytest is missing.
     fn new(source: &str) -> Option<Self> {
         if PYTHON.is_none() {
-            let note = b"SKIPPED: pytest and pytest-xdist are not installed\n";
-            std::io::stderr().write_all(note).unwrap();
+            note_skip("pytest and pytest-xdist are not installed");
             return None;
         }
         let project = Project::empty();
@@ -307,15 +305,20 @@ fn trouble_outside_tests_gives_a_true_status() {
 }
 
 #[test]
-fn a_test_that_vanishes_fails() {
+fn a_test_that_vanishes_fails_and_one_whose_parameters_change_is_found() {
     let suite = suite!(
         "
-def test_hog(): run_away([])
-@pytest.mark.parametrize('pid', [os.getpid()])
-def test_changes(pid): pass
+def test_hog(): open('stopped', 'w').close(); run_away([])
+@pytest.mark.parametrize('pid, place', [(os.getpid(), 'first'), (os.getpid(), 'second')])
+def test_changes(pid, place): log(place)
+if not os.path.exists('stopped'):
+    def test_vanishes(): pass
 "
     );
-    suite.run("--limit 80M", "").exits(1).says("2 failed");
+    (suite.run("--limit 80M", "").exits(1))
+        .says("2 failed, 2 passed")
+        .says("had no test of that name");
+    assert_eq!(suite.logged(), ["first", "second"]);
 }
 
 #[test]

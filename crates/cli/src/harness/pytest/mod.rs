@@ -12,6 +12,7 @@ mod results;
 mod stack;
 
 use std::cell::{Ref, RefCell};
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
 use std::rc::Rc;
@@ -113,7 +114,9 @@ impl Pytest<'_> {
             _ => (self.replay(&mut results, &conclusion, since.elapsed()))
                 .context("cannot start pytest for its summary")?,
         };
-        if !has_plugin && (status.success() || status.code() == Some(TESTS_FAILED.into())) {
+        let has_run_tests = matches!(conclusion.exited, Exited::ByItself(_))
+            && (status.success() || status.code() == Some(TESTS_FAILED.into()));
+        if !has_plugin && has_run_tests {
             warn("pytest was watched as one test, since it did not load hostalloc's plug-in");
         }
         if status.success() {
@@ -141,6 +144,10 @@ impl Pytest<'_> {
             folder: folder.clone(),
             ..Session::default()
         }));
+        let listed = self.injection.folder().join("listed");
+        if let Some(first) = self.first().filter(|_| tests.is_some() && !listed.exists()) {
+            fs::write(listed, serde_json::to_vec(&first.listed)?)?;
+        }
         let whole = command::name(self.watcher);
         let messages = Messages::new(session.clone(), tests.is_some(), whole)?;
         let mut all_options = self.first().map(|it| it.seeds.clone()).unwrap_or_default();

@@ -22,7 +22,6 @@ else:
     Wrapper = Any
 
 
-
 class Drain:
     """Passes over the remaining tests once one has been interrupted.
 
@@ -72,6 +71,10 @@ class Executor:
         yield
         if self.channel.plan["tests"] is not None:
             by_name = {self.name_of(item): item for item in items}
+            if not all(name in by_name for name in self.channel.plan["tests"]):
+                for old, new in renamed(self.channel.load("../listed") or [], list(by_name)):
+                    by_name[old] = by_name.pop(new)
+                    self.names[by_name[old]] = old
             items[:] = [by_name[name] for name in self.channel.plan["tests"] if name in by_name]
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
@@ -158,6 +161,19 @@ class Executor:
 
     def serialised(self, report: pytest.TestReport | pytest.CollectReport) -> object:
         return self.config.hook.pytest_report_to_serializable(config=self.config, report=report)
+
+
+def renamed(before: list[str], now: list[str]) -> list[tuple[str, str]]:
+    """Pairs the old and new names of tests whose parameters differ in each process, as a time or a port does.
+
+    They are paired in order, and only where a function has as many new names as it has lost.
+    """
+    functions: dict[str, tuple[list[str], list[str]]] = collections.defaultdict(lambda: ([], []))
+    for side, (names, others) in enumerate([(before, set(now)), (now, set(before))]):
+        for name in names:
+            if name not in others:
+                functions[name.partition("[")[0]][side].append(name)
+    return [pair for old, new in functions.values() if len(old) == len(new) for pair in zip(old, new)]
 
 
 def word_on(reports: list[pytest.TestReport]) -> tuple[str, str]:
