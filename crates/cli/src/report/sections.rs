@@ -66,7 +66,11 @@ fn ranked<'a>(title: &str, rows: &'a [Row], top: usize) -> Section<'a> {
     let measured =
         (rows.iter().map(|row| (row, &*row.1))).take_while(|(_, runs)| runs.peak_bytes().is_some());
     // A refused request can be any size, and would dwarf every other bar.
-    let taken = measured.clone().map(|(_, runs)| runs.taken_bytes());
+    let taken = measured.clone().map(|(_, runs)| match runs.counted_bytes {
+        Some(_) => runs.taken_bytes(),
+        // A figure that only reads as small must not fill the width.
+        None => runs.taken_bytes().max(SMALL_BYTES),
+    });
     let longest = taken.max().unwrap_or(0).max(1);
     let unless_zero = |value: u64, show: fn(u64) -> String| match value {
         0 => Cell::Figure(String::new()),
