@@ -1,4 +1,4 @@
-//! What the targets share: a folder that stands in for `/`.
+//! What the targets share: a folder that stands in for `/`, and ways to cut an input up.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use std::{env, fs, process};
 
 use hostalloc::__private::memory::{Bound, cgroup::Cgroup};
+use hostalloc_cli::fuzzing::{News, report};
 
 /// How many `..` a path can have and still be inside this process's own folder.
 pub const ROOT_DEPTH: usize = 8;
@@ -18,18 +19,67 @@ pub fn root() -> &'static [u8] {
     ROOT.as_os_str().as_bytes()
 }
 
-pub fn write(path: impl AsRef<Path>, contents: &[u8]) {
+/// Returns the file's whole path.
+pub fn write(path: impl AsRef<Path>, contents: &[u8]) -> PathBuf {
     let path = ROOT.join(path);
     fs::write(&path, contents).unwrap_or_else(|_| {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, contents).unwrap();
     });
+    path
 }
 
 /// Cuts an input into `N` files at its `|` bytes.
 pub fn split<const N: usize>(input: &[u8]) -> [&[u8]; N] {
     let mut parts = input.splitn(N, |&byte| byte == b'|');
     [(); N].map(|()| parts.next().unwrap_or_default())
+}
+
+/// The reads in which a stream arrives, if each `|` marks the end of one.
+pub fn reads(input: &[u8]) -> Vec<&[u8]> {
+    input.split(|&byte| byte == b'|').collect()
+}
+
+/// News in a form that can be compared.
+pub fn shown(news: &[News]) -> Vec<String> {
+    let show = |item: &News| match item {
+        News::Repetition => "repetition".into(),
+        News::Started(test) => format!("started {test:?}"),
+        News::Worker(pid) => format!("worker {pid}"),
+        News::StartedIn(pid, test) => format!("started {test:?} in {pid}"),
+        News::Ended { test, said, .. } => format!("ended {test:?} as {said:?}"),
+        News::Cleared(said) => format!("cleared as {said:?}"),
+        News::Show(_) => "output".into(),
+    };
+    news.iter().map(show).collect()
+}
+
+/// If `file` is accepted as a baseline, checks that saving loses nothing of it, and returns true.
+pub fn check_baseline(file: &[u8]) -> bool {
+    let Ok(first) = report::read_baseline(&write("baseline", file)) else {
+        return false;
+    };
+    let (mut saved, mut saved_again) = (Vec::new(), Vec::new());
+    report::write_baseline(&mut saved, &first).unwrap();
+    let second = report::read_baseline(&write("baseline", &saved)).unwrap();
+    assert_eq!(first.len(), second.len());
+    for (key, entry) in &first {
+        let [before, after] = [entry, &second[key]].map(|it| {
+            let peaks = [it.counted, it.sampled, it.held, it.resident];
+            let others = (it.kept, it.needs, it.allocations, it.skipped);
+            (
+                peaks,
+                others,
+                &it.setup,
+                it.lines.len(),
+                it.kept_lines.len(),
+            )
+        });
+        assert_eq!(before, after);
+    }
+    report::write_baseline(&mut saved_again, &second).unwrap();
+    assert_eq!(saved, saved_again);
+    true
 }
 
 /// Reads the cgroups under the root. Gives each bound's free and total bytes.

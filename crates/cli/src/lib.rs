@@ -5,6 +5,8 @@
 
 // Elsewhere the tests run unwatched, and little of the runner is needed.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+// The fuzz targets see items that are otherwise private.
+#![cfg_attr(fuzzing, allow(missing_docs, clippy::new_without_default))]
 
 // The layers, from the bottom. Each imports only those listed before it.
 mod terminal;
@@ -53,6 +55,17 @@ mod front;
 
 mod copy_test;
 mod doctor;
+
+/// What the targets in `checks/fuzz` call.
+#[cfg(all(fuzzing, target_os = "linux"))]
+pub mod fuzzing {
+    pub use crate::config::Config;
+    pub use crate::events::{Event, Sink};
+    pub use crate::harness::fuzzing::*;
+    pub use crate::report::fuzzing as report;
+    pub use crate::sampling::fuzzing as ring;
+    pub use crate::supervise::harness::{News, Reader, Said};
+}
 
 use std::env;
 use std::process::ExitCode;

@@ -18,6 +18,12 @@ mod table;
 mod timeline;
 mod words;
 
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use super::{gate::fuzzing::*, json::write as write_json, ranking::Ranking};
+    pub use super::{read::parse as parse_record, runs::RowOutcome};
+}
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 

@@ -106,7 +106,7 @@ impl Reader<'_> {
 }
 
 /// `None` for a blank line.
-fn parse(line: &[u8]) -> Result<Option<Record<'_>>, String> {
+pub fn parse(line: &[u8]) -> Result<Option<Record<'_>>, String> {
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     let line = line.strip_suffix(b"\r").unwrap_or(line);
     if line.len() > MAX_LINE_BYTES {

@@ -25,6 +25,11 @@ pub mod symbols;
 #[cfg(all(test, any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod tests;
 
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use super::{events::*, reader::*};
+}
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;

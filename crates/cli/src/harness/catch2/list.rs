@@ -28,11 +28,20 @@ pub fn ask(mut command: Command, version: u8, progress: &Progress) -> io::Result
     }
     progress.probe(&mut command)?;
     let text = xml::read(&path).unwrap_or_default();
+    let entries = parse(&text, version);
+    // Version 2 exits with the number of cases, so its status says nothing.
+    match entries.is_empty() && (version == 2 || text.is_empty()) && progress.batches.get() > 0 {
+        true => Err(io::Error::other("the program listed no case")),
+        false => Ok(entries),
+    }
+}
+
+pub fn parse(text: &str, version: u8) -> Vec<Entry> {
     let entry = |name: &str, class| Entry {
         name: name.trim_ascii().into(),
         class,
     };
-    let entries: Vec<_> = if version == 2 {
+    if version == 2 {
         let names = text
             .lines()
             .filter_map(|line| Some(line.rsplit_once("\t@")?.0));
@@ -44,18 +53,13 @@ pub fn ask(mut command: Command, version: u8, progress: &Progress) -> io::Result
             .map(|name| entry(unquoted(name), String::new()))
             .collect()
     } else {
-        let cases = xml::elements(&text).flat_map(|root| root.all("TestCase"));
+        let cases = xml::elements(text).flat_map(|root| root.all("TestCase"));
         let of = |case: &xml::Element<'_>, part| {
             case.child(part).map(|it| it.text()).unwrap_or_default()
         };
         cases
             .map(|case| entry(&of(&case, "Name"), of(&case, "ClassName")))
             .collect()
-    };
-    // Version 2 exits with the number of cases, so its status says nothing.
-    match entries.is_empty() && (version == 2 || text.is_empty()) && progress.batches.get() > 0 {
-        true => Err(io::Error::other("the program listed no case")),
-        false => Ok(entries),
     }
 }
 

@@ -10,6 +10,11 @@ mod reader;
 mod results;
 mod stream;
 
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use super::{case::Case, list::*, stream::*};
+}
+
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;

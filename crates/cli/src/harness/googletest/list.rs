@@ -53,8 +53,11 @@ pub fn ask(mut command: Command, progress: &Progress) -> io::Result<(Vec<Entry>,
     let path = progress.fresh_path("list.xml");
     command.arg("--gtest_list_tests").arg(output_flag(&path));
     progress.probe(command.stdout(Stdio::null()))?;
-    let text = xml::read(&path).unwrap_or_default();
-    let root = xml::elements(&text).next();
+    parse(&xml::read(&path).unwrap_or_default())
+}
+
+pub fn parse(text: &str) -> io::Result<(Vec<Entry>, usize)> {
+    let root = xml::elements(text).next();
     let root = root.ok_or_else(|| io::Error::other("--gtest_list_tests wrote no list"))?;
     let mut entries = Vec::new();
     for suite in root.all("testsuite") {

@@ -9,6 +9,11 @@ mod results;
 mod socket;
 mod stream;
 
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use super::{ledger::Ledger, list::*, results::*, stream::Stream};
+}
+
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};

@@ -1,5 +1,6 @@
 //! The user's XML or JSON file, put together from all of a program's processes.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
@@ -47,17 +48,28 @@ impl<'a> Results<'a> {
         tally: &'a Tally,
         started: SystemTime,
     ) -> Self {
+        Self::overruled(entries, ledger, &tally.complaints, &tally.skips, started)
+    }
+
+    /// The `complaints` and `skips` are the runner's, as a [`Tally`] has them.
+    pub fn overruled(
+        entries: &'a [Entry],
+        ledger: &'a Ledger,
+        complaints: &'a IndexMap<String, String>,
+        skips: &'a HashMap<String, String>,
+        started: SystemTime,
+    ) -> Self {
         let mut suites = IndexMap::<_, Vec<_>>::new();
         for entry in entries {
             let (case, name) = (ledger.cases.get(&entry.name), &entry.name);
-            let (outcome, reason) = match (tally.complaints.get(name), case.map(|it| &it.said)) {
+            let (outcome, reason) = match (complaints.get(name), case.map(|it| &it.said)) {
                 (Some(complaint), _) => (Outcome::Failed, Some(complaint.trim_end())),
                 (_, Some(Said::Passed)) => (Outcome::Passed, None),
                 (_, Some(Said::Failed)) => (Outcome::Failed, None),
                 (_, Some(Said::Skipped(_))) => (Outcome::Skipped, None),
                 _ if !entry.is_enabled => (Outcome::Disabled, None),
                 _ => {
-                    let reason = tally.skips.get(name).map(|it| &**it);
+                    let reason = skips.get(name).map(|it| &**it);
                     (
                         Outcome::Skipped,
                         reason.or(Some("the run ended before this test did")),
@@ -73,7 +85,7 @@ impl<'a> Results<'a> {
             suites.entry(entry.suite()).or_default().push(row);
         }
         let outside = ledger.outside.iter().map(shown);
-        let of_program = tally.complaints.get("").map(|text| text.trim_end().into());
+        let of_program = complaints.get("").map(|text| text.trim_end().into());
         Self {
             suites,
             outside: outside.chain(of_program).collect(),

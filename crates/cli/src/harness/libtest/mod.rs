@@ -9,6 +9,11 @@ mod sources;
 mod transcript;
 mod whole;
 
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use super::{log::Log, transcript::*};
+}
+
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::io;

@@ -11,6 +11,11 @@ mod reader;
 mod results;
 mod stack;
 
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use super::{line::recognise, reader::Messages, results::Results};
+}
+
 use std::cell::{Ref, RefCell};
 use std::fs;
 use std::io::{self, ErrorKind};

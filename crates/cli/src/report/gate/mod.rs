@@ -10,6 +10,11 @@ mod matching;
 mod save;
 mod tolerance;
 
+#[cfg(fuzzing)]
+pub mod fuzzing {
+    pub use super::{baseline::read as read_baseline, save::write as write_baseline};
+}
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
