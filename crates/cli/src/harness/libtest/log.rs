@@ -60,7 +60,11 @@ impl Log {
         // An entry is one write, and its newline another.
         let text = String::from_utf8_lossy(&self.unparsed).into_owned();
         let (entries, unfinished) = parse(&text, is_test);
-        self.unparsed = unfinished.into();
+        // It begins a line. Its bytes are kept as they came, since a read may end within a character.
+        let whole_lines = text[..text.len() - unfinished.len()].matches('\n').count();
+        let lines = self.unparsed.split_inclusive(|&byte| byte == b'\n');
+        let parsed: usize = lines.take(whole_lines).map(<[u8]>::len).sum();
+        self.unparsed.drain(..parsed);
         entries
     }
 
@@ -131,7 +135,25 @@ fn parse(text: &str, is_test: impl Fn(&str) -> bool) -> (Vec<(String, Said)>, &s
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use super::*;
+
+    #[test]
+    fn a_read_may_end_within_a_character() {
+        let (mut command, folder) = (Command::new(""), tempfile::tempdir().unwrap());
+        let mut log = Log::attach(&mut command, folder.path()).unwrap();
+        let path = command.get_args().last().unwrap();
+        let mut pipe = File::options().write(true).open(path).unwrap();
+        let entries = [&b"ok a\nfailed \xc3"[..], b"\xa9\n"].map(|bytes| {
+            pipe.write_all(bytes).unwrap();
+            log.read(|_| true)
+        });
+        assert_eq!(
+            entries,
+            [[("a".into(), Said::Passed)], [("é".into(), Said::Failed)]]
+        );
+    }
 
     #[test]
     fn a_message_of_several_lines_names_no_other_test() {
