@@ -71,8 +71,8 @@ impl Stream {
                 let (kind, fields) = event.split_once('&').unwrap_or((event, ""));
                 self.take_event(kind, fields, ledger, news);
             }
+            self.report_cleared(ledger, news);
         }
-        self.report_cleared(ledger, news);
     }
 
     fn take_event(&mut self, kind: &str, fields: &str, ledger: &mut Ledger, news: &mut Vec<News>) {
@@ -214,15 +214,16 @@ impl Stream {
     }
 
     pub fn report_cleared(&mut self, ledger: &mut Ledger, news: &mut Vec<News>) {
-        while let Some(said) = self.unclear.front().and_then(|case| case.said.clone()) {
-            let name = self
-                .unclear
-                .pop_front()
-                .map(|it| it.name)
-                .unwrap_or_default();
-            let is_open = |case: &&mut Case| case.said == Said::Unclear;
-            if let Some(case) = ledger.cases.get_mut(&name).filter(is_open) {
-                case.said = said.clone();
+        while let Some(said) = self.unclear.front().and_then(|case| case.said.clone())
+            && let Some(cleared) = self.unclear.pop_front()
+        {
+            match ledger.cases.get_mut(&cleared.name) {
+                // A later repetition may have taken its place, and a failure stands.
+                Some(case) if said == Said::Failed && case.said != Said::Failed => {
+                    (case.said, case.parts) = (Said::Failed, cleared.parts);
+                }
+                Some(case) if case.said == Said::Unclear => case.said = said.clone(),
+                _ => {}
             }
             self.has_failed_case |= said == Said::Failed;
             news.push(News::Cleared(said));
@@ -273,4 +274,44 @@ fn part(fields: &str) -> Option<Part> {
     let message = decoded("message");
     (message != "Succeeded" && !message.starts_with("Succeeded\n"))
         .then_some(Part { place, message })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One repetition of a suite. A failure has none of an assertion's words, so it is unclear.
+    fn repetition(cases: &[&str], has_passed: bool) -> String {
+        let passed = u8::from(has_passed);
+        let case = |name| {
+            format!(
+                "event=TestStart&name={name}\nevent=TestPartResult&file=a&line=1&message=odd\n\
+                 event=TestEnd&passed={passed}\n"
+            )
+        };
+        format!(
+            "event=TestIterationStart\nevent=TestCaseStart&name=S\n{}\
+             event=TestCaseEnd&passed={passed}\n",
+            String::from_iter(cases.iter().map(case))
+        )
+    }
+
+    #[test]
+    fn an_unclear_failure_outlasts_a_later_pass() {
+        // The suite's end clears up an only case. Two have to wait for a result file.
+        for cases in [&["A"][..], &["A", "B"]] {
+            let (mut stream, mut ledger) = (Stream::new(None, true), Ledger::default());
+            let events = repetition(cases, false) + &repetition(cases, true);
+            stream.take(events.as_bytes(), &mut ledger, &mut Vec::new());
+            for case in &mut stream.unclear {
+                case.said = Some(Said::Failed);
+            }
+            stream.report_cleared(&mut ledger, &mut Vec::new());
+            let case = &ledger.cases["S.A"];
+            assert_eq!(
+                (&case.said, &*case.parts[0].message),
+                (&Said::Failed, "odd")
+            );
+        }
+    }
 }
