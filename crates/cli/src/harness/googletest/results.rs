@@ -149,7 +149,8 @@ impl<'a> Results<'a> {
     fn suite_elements(&self) -> impl Iterator<Item = String> {
         let suites = self.suites.iter().map(|(name, rows)| {
             let cases = || rows.iter().filter_map(|row| row.case);
-            let time = Duration::from_millis(cases().map(|case| case.milliseconds).sum());
+            let each = cases().map(|case| case.milliseconds);
+            let time = Duration::from_millis(each.fold(0, u64::saturating_add));
             let started = cases().map(|case| case.started).min();
             format!(
                 "  <testsuite{}{}{}{}\n{}  </testsuite>\n",
@@ -267,4 +268,28 @@ fn object(element: &Element<'_>) -> Map<String, Value> {
         object.extend((!notes.is_empty()).then(|| (key.into(), notes.into())));
     }
     object
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::stream::Stream;
+    use super::*;
+
+    #[test]
+    fn absurd_times_do_not_overflow() {
+        let end = format!("event=TestEnd&passed=1&elapsed_time={}ms", u64::MAX);
+        let events = format!(
+            "event=TestCaseStart&name=S\nevent=TestStart&name=A\n{end}\n\
+             event=TestStart&name=B\n{end}\nevent=TestProgramEnd\n"
+        );
+        let mut ledger = Ledger::default();
+        Stream::new(None, false).take(events.as_bytes(), &mut ledger, &mut Vec::new());
+        let (entries, complaints, skips) = (
+            ["S.A", "S.B"].map(Entry::unlisted),
+            IndexMap::new(),
+            HashMap::new(),
+        );
+        let results = Results::overruled(&entries, &ledger, &complaints, &skips, SystemTime::now());
+        assert_eq!(results.suite_elements().count(), 1);
+    }
 }
