@@ -45,10 +45,6 @@ pub fn parse(text: &str, version: u8) -> Vec<Entry> {
         let names = text
             .lines()
             .filter_map(|line| Some(line.rsplit_once("\t@")?.0));
-        let unquoted = |name| match str::starts_with(name, "\"#") {
-            true => &name[1..str::len(name) - 1],
-            false => name,
-        };
         names
             .map(|name| entry(unquoted(name), String::new()))
             .collect()
@@ -61,6 +57,12 @@ pub fn parse(text: &str, version: u8) -> Vec<Entry> {
             .map(|case| entry(&of(&case, "Name"), of(&case, "ClassName")))
             .collect()
     }
+}
+
+/// Version 2 puts quotes around a name that begins with `#`.
+fn unquoted(name: &str) -> &str {
+    let inner = name.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+    inner.filter(|it| it.starts_with('#')).unwrap_or(name)
 }
 
 /// A spec cannot quote a star at either end of a name, and a file of specs cannot hold a line's end.
@@ -159,4 +161,16 @@ pub fn specs(wanted: &HashSet<String>, all: Option<&[String]>, has_hidden: bool)
         line + end
     };
     covers.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_pair_of_quotes_is_taken_off_a_name() {
+        let entries = parse("\"#a\"\t@f:1\n\"#é\t@f:2\n\"#b\" c\t@f:3\n", 2);
+        let names = Vec::from_iter(entries.iter().map(|it| &*it.name));
+        assert_eq!(names, ["#a", "\"#é", "\"#b\" c"]);
+    }
 }
