@@ -26,7 +26,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut results = Results::new();
     for item in news {
         match item {
-            News::Ended { test, said, .. } if said == Said::Passed => {
+            News::Ended {
+                test,
+                said: Said::Passed,
+                ..
+            } => {
                 assert!(passes.any(|message| message["ended"][0] == test));
             }
             News::Ended { test, said, .. } if said == Said::Failed && !test.is_empty() => {
