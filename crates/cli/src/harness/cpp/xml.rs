@@ -17,8 +17,12 @@ pub struct Element<'a> {
     content: &'a str,
 }
 
+/// The library skips this at the start of a text, and leaves it out of its positions.
+const BYTE_ORDER_MARK: char = '\u{feff}';
+
 /// The top-level elements of `text`, up to its first fault.
 pub fn elements(text: &str) -> impl Iterator<Item = Element<'_>> {
+    let text = text.trim_start_matches(BYTE_ORDER_MARK);
     let mut reader = Reader::from_str(text);
     iter::from_fn(move || {
         loop {
@@ -43,6 +47,7 @@ pub fn elements(text: &str) -> impl Iterator<Item = Element<'_>> {
 
 /// The first start tag in `text`, as an element with nothing in it. `None` until the tag is whole.
 pub fn opening(text: &str) -> Option<Element<'_>> {
+    let text = text.trim_start_matches(BYTE_ORDER_MARK);
     let mut reader = Reader::from_str(text);
     loop {
         match reader.read_event().ok()? {
@@ -99,7 +104,9 @@ impl<'a> Element<'a> {
     }
 
     pub fn text(&self) -> String {
-        let (mut reader, mut text) = (Reader::from_str(self.content), String::new());
+        let rest = self.content.trim_start_matches(BYTE_ORDER_MARK);
+        let marks = &self.content[..self.content.len() - rest.len()];
+        let (mut reader, mut text) = (Reader::from_str(rest), String::from(marks));
         loop {
             match reader.read_event() {
                 Ok(Event::Text(part)) => text += &part.into_inner(),
@@ -151,6 +158,15 @@ fn escape(f: &mut fmt::Formatter<'_>, text: &str, is_value: bool) -> fmt::Result
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_byte_order_mark_shifts_nothing() {
+        let text = "\u{feff}\u{feff}<a>\u{feff}é<b/></a>";
+        let root = elements(text).next().unwrap();
+        assert_eq!(root.child("b").unwrap().source, "<b/>");
+        assert_eq!(root.text(), "\u{feff}é");
+        assert_eq!(opening("\u{feff}<é>").unwrap().source, "<é>");
+    }
 
     #[test]
     fn any_text_comes_back_as_text() {
