@@ -40,11 +40,6 @@ pub fn reads(input: &[u8]) -> Vec<&[u8]> {
     input.split(|&byte| byte == b'|').collect()
 }
 
-/// The XML reader misplaces what follows a byte order mark, so its targets pass over these inputs.
-pub fn has_byte_order_mark(input: &[u8]) -> bool {
-    String::from_utf8_lossy(&reads(input).concat()).contains('\u{feff}')
-}
-
 /// News in a form that can be compared.
 pub fn shown(news: &[News]) -> Vec<String> {
     let show = |item: &News| match item {

@@ -9,9 +9,6 @@ use hostalloc_cli::fuzzing::Text;
 use hostalloc_cli::fuzzing::catch2::{parse, specs};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if fuzz::has_byte_order_mark(input) {
-        return;
-    }
     let text = String::from_utf8_lossy(input);
     for version in [2, 3] {
         let all = listed(&text, version);

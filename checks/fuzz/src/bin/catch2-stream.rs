@@ -7,9 +7,6 @@ use hostalloc_cli::fuzzing::catch2::{Case, Piece, Stream};
 use hostalloc_cli::fuzzing::elements;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if fuzz::has_byte_order_mark(input) {
-        return;
-    }
     let reads = fuzz::reads(input);
     assert_eq!(follow(&reads), follow(&[&reads.concat()]));
 });

@@ -8,9 +8,6 @@ use std::collections::{BTreeSet, HashSet};
 use hostalloc_cli::fuzzing::googletest::{filter, lookalikes, parse};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if fuzz::has_byte_order_mark(input) {
-        return;
-    }
     let [choices, list] = fuzz::split(input);
     let Ok((entries, _)) = parse(&String::from_utf8_lossy(list)) else {
         return;

@@ -10,9 +10,6 @@ use hostalloc_cli::fuzzing::{Element, elements};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    if fuzz::has_byte_order_mark(input) {
-        return;
-    }
     let [complaint, events, file] = fuzz::split(input).map(String::from_utf8_lossy);
     let mut ledger = Ledger::default();
     Stream::new(None, false).take(events.as_bytes(), &mut ledger, &mut Vec::new());
