@@ -4,7 +4,7 @@
 //! records. Cargo starts a *watcher* in place of each test binary, and that runs the tests.
 
 // Elsewhere the tests run unwatched, and little of the runner is needed.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 // The fuzz targets see items that are otherwise private.
 #![cfg_attr(fuzzing, allow(missing_docs, clippy::new_without_default))]
 
