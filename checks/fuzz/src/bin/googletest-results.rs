@@ -5,8 +5,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use hostalloc_cli::fuzzing::elements;
 use hostalloc_cli::fuzzing::googletest::{Entry, Ledger, Outcome, Results, Stream};
-use hostalloc_cli::fuzzing::{Element, elements};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -25,9 +25,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     results.write_xml(Duration::ZERO, &mut xml).unwrap();
     results.write_json(Duration::ZERO, &mut json).unwrap();
     let json: Value = serde_json::from_slice(&json).unwrap();
-    if !elements(&file).all(has_plain_keys) {
-        return;
-    }
 
     let rows = results.suites.values().flatten();
     let failures = rows.filter(|row| row.outcome == Outcome::Failed).count()
@@ -42,9 +39,3 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         failures
     );
 });
-
-/// GoogleTest does not escape the name of a property, so with a quote in one its own file is broken.
-fn has_plain_keys(element: Element<'_>) -> bool {
-    let is_plain = |key: &str| !key.contains(['"', '\'', '<', '>']);
-    element.attributes().all(|(key, _)| is_plain(key)) && element.children().all(has_plain_keys)
-}

@@ -16,7 +16,7 @@ mod rustdoc;
 #[cfg(fuzzing)]
 pub mod fuzzing {
     pub use super::catch2::fuzzing as catch2;
-    pub use super::cpp::xml::{Element, Text, elements};
+    pub use super::cpp::xml::{Text, elements};
     pub use super::googletest::fuzzing as googletest;
     pub use super::libtest::fuzzing as libtest;
     pub use super::pytest::fuzzing as pytest;

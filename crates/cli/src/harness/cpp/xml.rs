@@ -85,6 +85,13 @@ impl<'a> Element<'a> {
         (attributes.flatten()).map(|it| (it.key.0, unescaped(&it.value).into()))
     }
 
+    /// Whether it can be copied into another document. GoogleTest does not escape the name of a
+    /// property, so one with a quote in it breaks GoogleTest's own file.
+    pub fn has_plain_keys(&self) -> bool {
+        self.attributes().all(|(key, _)| is_plain_key(key))
+            && self.children().all(|it| it.has_plain_keys())
+    }
+
     /// Empty if it has none.
     pub fn attribute(&self, name: &str) -> String {
         let found = self.tag.try_get_attribute(name).ok().flatten();
@@ -139,6 +146,10 @@ impl<T: Display> Display for Attribute<'_, T> {
         escape(f, &self.1.to_string(), true)?;
         f.write_char('"')
     }
+}
+
+pub fn is_plain_key(key: &str) -> bool {
+    !key.contains(['"', '\'', '<', '>'])
 }
 
 /// The library's own escaping lets through the control characters that XML forbids.

@@ -105,7 +105,7 @@ impl Ledger {
                 self.enter_properties(suite.attribute("name"), &suite);
             }
         }
-        for (name, element) in cases_in(text) {
+        for (name, element) in cases_in(text).filter(|(_, it)| it.has_plain_keys()) {
             let agrees = |case: &&mut Case| {
                 case.element.is_none() && (case.said == Said::Failed) == has_failed(&element)
             };
@@ -119,9 +119,9 @@ impl Ledger {
         let properties = self.properties.entry(name).or_default();
         let recorded = element
             .attributes()
-            .filter(|(key, _)| !COUNTED.contains(key));
+            .filter(|(key, _)| !COUNTED.contains(key) && xml::is_plain_key(key));
         (properties.attributes).extend(recorded.map(|(key, value)| (key.into(), value)));
-        if let Some(child) = element.child("properties") {
+        if let Some(child) = element.child("properties").filter(Element::has_plain_keys) {
             properties.element = child.source.into();
         }
     }

@@ -276,6 +276,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_property_whose_name_broke_its_file_does_not_break_ours() {
+        let mut ledger = Ledger::default();
+        ledger.enter_file(r#"<testsuites><testsuite name="S" a"b="1" c="2"/></testsuites>"#);
+        let (complaints, skips) = (IndexMap::new(), HashMap::new());
+        let entries = [Entry::unlisted("S.A")];
+        let results = Results::overruled(&entries, &ledger, &complaints, &skips, SystemTime::now());
+        assert_eq!(results.properties("S"), " c=\"2\">");
+    }
+
+    #[test]
     fn absurd_times_do_not_overflow() {
         let end = format!("event=TestEnd&passed=1&elapsed_time={}ms", u64::MAX);
         let events = format!(
