@@ -59,9 +59,12 @@ pub fn median(mut figures: Vec<f64>) -> f64 {
 }
 
 fn seconds(folder: &Path, program: &str, words: &str) -> f64 {
-    let mut command = Command::new(program);
+    let (mut command, path) = (Command::new(program), env::var_os("PATH").unwrap());
+    let folders = [Path::new(HOSTALLOC).with_file_name("")].into_iter();
+    let path = env::join_paths(folders.chain(env::split_paths(&path))).unwrap();
     command
         .args(words.split(' '))
+        .env("PATH", path)
         .current_dir(folder)
         .env_remove("CARGO_TARGET_DIR");
     let since = Instant::now();
@@ -110,7 +113,11 @@ fn trivial_tests() {
         ROUNDS,
         &[
             ("cargo test", env!("CARGO"), "test --lib"),
-            ("cargo hostalloc test", HOSTALLOC, "test --lib --limit 2G"),
+            (
+                "cargo hostalloc test",
+                env!("CARGO"),
+                "hostalloc test --lib --limit 2G",
+            ),
         ],
     );
     if Command::new("cargo-nextest")
@@ -126,13 +133,13 @@ fn trivial_tests() {
             ("cargo nextest run", env!("CARGO"), "nextest run --lib"),
             (
                 "cargo hostalloc test --isolate",
-                HOSTALLOC,
-                "test --lib --isolate --limit 2G",
+                env!("CARGO"),
+                "hostalloc test --lib --isolate --limit 2G",
             ),
             (
                 "cargo hostalloc nextest run",
-                HOSTALLOC,
-                "nextest run --lib --limit 2G",
+                env!("CARGO"),
+                "hostalloc nextest run --lib --limit 2G",
             ),
         ],
     );

@@ -3,9 +3,10 @@
 fn watchers_seconds() -> f64 {
     let parent = std::os::unix::process::parent_id();
     let threads = std::fs::read_dir(format!("/proc/{parent}/task")).unwrap();
-    let nanoseconds = threads.map(|thread| {
-        let figures = std::fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap();
-        figures.split(' ').next().unwrap().parse::<f64>().unwrap()
+    let nanoseconds = threads.filter_map(|thread| {
+        // Under `--isolate`, a thread of another test's may have just ended.
+        let figures = std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
+        Some(figures.split(' ').next().unwrap().parse::<f64>().unwrap())
     });
     nanoseconds.sum::<f64>() / 1e9
 }
