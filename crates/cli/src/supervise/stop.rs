@@ -95,10 +95,9 @@ impl Running {
         match trials {
             // Between two tests, only what has been taken since the last is charged.
             [(1..), 0] if !self.is_single => {
-                let limit = limit.saturating_add(gauge.held_by_tests);
-                return gauge.tree.held > limit && gauge.tree.confirm() > limit;
+                return (gauge.tree).is_over(limit.saturating_add(gauge.held_by_tests));
             }
-            [_, 0 | 1] => return gauge.tree.held > limit && gauge.tree.confirm() > limit,
+            [_, 0 | 1] => return gauge.tree.is_over(limit),
             _ => {}
         }
         // One test may have grown by what another has freed, so a close look is repeated.

@@ -85,6 +85,11 @@ pub fn pages(pid: Pid) -> Option<Pages> {
     })
 }
 
+/// How many pages the machine's processes have ever given back with `MADV_FREE`.
+pub fn pages_given_back() -> Option<usize> {
+    number(&read("/proc/vmstat")?, "pglazyfree ")
+}
+
 /// What it and the children that it has reaped have written to anything but a disk.
 pub fn written(pid: Pid) -> Option<usize> {
     let text = read(&format!("/proc/{pid}/io"))?;

@@ -33,6 +33,8 @@ pub struct Count {
     peak: usize,
     /// What the running counts added up to.
     at_most: usize,
+    /// [`procfs::pages_given_back`] as it began.
+    given_back: Option<usize>,
 }
 
 impl Tree {
@@ -76,6 +78,22 @@ impl Tree {
         }
         self.guarded(self.cost_of_a_count(), |tree| tree.measure_closely(mapped));
         self.held
+    }
+
+    /// Whether it is proven to hold more than `limit`.
+    ///
+    /// A hog would go on growing during the count, so it is paused if the count can only confirm
+    /// that: one process is over by itself, and no page has been given back since the last count.
+    pub fn is_over(&mut self, limit: usize) -> bool {
+        if self.held <= limit {
+            return false;
+        }
+        let is_sure = (self.members.values()).any(|member| member.anonymous().whole > limit)
+            && procfs::pages_given_back().is_some_and(|it| Some(it) == self.last_count.given_back);
+        match is_sure {
+            true => self.paused(Self::confirm) > limit,
+            false => self.confirm() > limit,
+        }
     }
 
     fn measure_closely(&mut self, mapped: usize) {
@@ -204,7 +222,7 @@ impl Tree {
 
     /// `mapped` is what the members' running counts added up to when `held` was estimated.
     fn count(&mut self, mapped: usize) {
-        let mut counting = take(&mut self.counting);
+        let (mut counting, given_back) = (take(&mut self.counting), procfs::pages_given_back());
         let mut counted = counting.run(|| {
             self.count_mapped();
             let (mut counted, mut of_elders) = (BTreeMap::new(), 0);
@@ -242,6 +260,7 @@ impl Tree {
             proven: self.held,
             peak: self.peak,
             at_most: self.at_most(),
+            given_back,
         };
     }
 

@@ -127,11 +127,15 @@ impl Tree {
                 bound.free < NEARLY_OUT.max(bound.total / 10)
                     && pace::time_to_take(bound.free) < cost
             });
+        match is_risky {
+            true => self.paused(work),
+            false => work(self),
+        }
+    }
+
+    fn paused<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let is_running = |&pid: &Pid| procfs::stat(pid).is_some_and(|stat| !stat.is_stopped);
-        let paused: Vec<Pid> = self
-            .pids()
-            .filter(|pid| is_risky && is_running(pid))
-            .collect();
+        let paused: Vec<Pid> = self.pids().filter(is_running).collect();
         paused
             .iter()
             .for_each(|&pid| system::send(pid, libc::SIGSTOP));
