@@ -56,6 +56,11 @@ fn compare(version: Version, way: &str, is_counted: bool) -> Verdict {
     let by_cgroup = tree.held_by_job();
     let watcher = fs::read_to_string(format!("/proc/{0}/task/{0}/children", front.id())).unwrap();
     watcher.split_whitespace().for_each(await_looks);
+    if way == "writing_forks" {
+        // No running count shows a copy on write. Below any bound, the watcher counts pages again
+        // only after 300 times what that costs, and here it costs a lot.
+        thread::sleep(Duration::from_secs(25));
+    }
     tree.signal_job(libc::SIGTERM);
     let status = front.wait().unwrap();
     let ours = recorded_peak();
