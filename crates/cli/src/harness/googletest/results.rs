@@ -278,7 +278,7 @@ mod tests {
     #[test]
     fn a_property_whose_name_broke_its_file_does_not_break_ours() {
         let mut ledger = Ledger::default();
-        ledger.enter_file(r#"<testsuites><testsuite name="S" a"b="1" c="2"/></testsuites>"#);
+        ledger.enter_file(r#"<testsuites><testsuite name="S" a"b"="1" c="2"/></testsuites>"#);
         let (complaints, skips) = (IndexMap::new(), HashMap::new());
         let entries = [Entry::unlisted("S.A")];
         let results = Results::overruled(&entries, &ledger, &complaints, &skips, SystemTime::now());
