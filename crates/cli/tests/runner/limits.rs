@@ -200,3 +200,16 @@ fn a_spike_that_no_look_saw_still_fails_and_a_mapped_file_does_not() {
     .says("file ... ok")
     .says("FAILED spike: held");
 }
+
+#[test]
+fn a_count_during_a_free_does_not_lower_the_peak() {
+    let names = ["a", "b", "c", "d", "e", "f", "g", "h"];
+    let tests = names.map(|name| format!("#[test] fn {name}() {{ hold(60, 400) }}"));
+    let project = Project::new(&format!("include!(\"memory.rs\"); {}", tests.join("\n")));
+    // So near the limit, the looks are frequent.
+    (project.hostalloc("test --lib --isolate --limit 70MiB")).exits(0);
+    for name in names {
+        let held = project.reported(name)["held_bytes"].as_u64().unwrap();
+        assert!(held >= 60 << 20, "{name} held {held}");
+    }
+}

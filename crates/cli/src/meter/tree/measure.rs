@@ -250,11 +250,13 @@ impl Tree {
                 part.share = part.share.saturating_sub(dropped);
             }
         }
+        let corrected = self.add_up(|_, member| member.anonymous());
         self.held = self.add_up(|pid, _| counted.get(&pid).copied().unwrap_or_default());
-        // The looks since the last count may all have been too high by as much as this one.
+        // The looks since the last count may all have been too high by as much as this one. The count
+        // itself is no measure of that: it misses a block that is being unmapped, which a look still sees.
         let settled = self.last_count.peak.min(self.peak);
         let freed = mapped.saturating_sub(self.mapped_at_most());
-        let too_high = estimate.saturating_sub(self.held + freed);
+        let too_high = estimate.saturating_sub(corrected.max(self.held) + freed);
         self.peak = (self.peak.saturating_sub(too_high)).max(settled.max(self.held));
         self.last_count = Count {
             proven: self.held,
