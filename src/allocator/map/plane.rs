@@ -10,9 +10,10 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::ptr::{self, NonNull};
+use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU16};
-use std::{ptr, slice};
 
 use super::format::{ADDRESS_STEP, Format, MALLOC_ALIGN, Narrow, Slot, SlotEntry};
 use super::record::untagged;
@@ -171,8 +172,10 @@ impl<F: Format> Plane<F> {
 ///
 /// It takes a load out of the chain from an address to its slot. That chain is most of what a
 /// record costs, since the allocator beneath cannot run ahead of a store whose address is unknown.
+///
+/// It holds a `&'static`, as a pointer, since Rust 1.89 allows no such reference in a constant.
 #[derive(Clone, Copy)]
-pub struct Window(&'static [Link<AtomicU16>; Plane::<Narrow>::LEAVES_PER_BRANCH]);
+pub struct Window(NonNull<[Link<AtomicU16>; Plane::<Narrow>::LEAVES_PER_BRANCH]>);
 
 impl Window {
     const SLOTS: u64 = BRANCH_SPAN / MALLOC_ALIGN as u64;
@@ -181,13 +184,14 @@ impl Window {
     pub const fn empty() -> Self {
         static NO_LEAVES: [Link<AtomicU16>; Plane::<Narrow>::LEAVES_PER_BRANCH] =
             [const { AtomicPtr::new(ptr::null_mut()) }; _];
-        Self(&NO_LEAVES)
+        Self(NonNull::from_ref(&NO_LEAVES))
     }
 
     /// The window that serves `address`, and its *key*: its first address, negated.
     #[inline(always)]
     pub(super) fn around(plane: &Plane<Narrow>, address: usize) -> Option<(Self, u64)> {
-        let window = Self(plane.links(address)?.first_chunk()?);
+        let links: &'static _ = plane.links(address)?.first_chunk()?;
+        let window = Self(NonNull::from_ref(links));
         let key = (address as u64 / BRANCH_SPAN * BRANCH_SPAN).wrapping_neg();
         Self::index(key, address).map(|_| (window, key))
     }
@@ -210,7 +214,9 @@ impl Window {
     #[inline(always)]
     pub fn slot(self, index: usize) -> Option<&'static AtomicU16> {
         let slots_per_leaf = Plane::<Narrow>::SLOTS_PER_LEAF;
-        let leaf = Plane::<Narrow>::leaf_at(self.0.get(index / slots_per_leaf)?)?;
+        // SAFETY: it is only ever made from a `&'static`.
+        let links = unsafe { self.0.as_ref() };
+        let leaf = Plane::<Narrow>::leaf_at(links.get(index / slots_per_leaf)?)?;
         Some(&leaf[index % slots_per_leaf])
     }
 }
