@@ -68,7 +68,10 @@ fn a_child_goes_through_the_target_runner_if_that_can_start_it() {
 
 #[test]
 fn other_attributes_work_above_and_below() {
-    let output = libtest(&["neighbours::"], &[]);
+    // serial_test's lock file has a fixed name, and in /tmp it may be another user's.
+    let folder = tempfile::tempdir().unwrap();
+    let own_folder = [("TMPDIR", folder.path().to_str().unwrap())];
+    let output = libtest(&["neighbours::"], &own_folder);
     assert_says(&output, "11 passed; 2 failed");
     let failures = output
         .lines()
