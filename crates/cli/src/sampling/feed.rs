@@ -15,6 +15,9 @@ use crate::system::Pid;
 pub const LOOK_PERIOD: Duration = Duration::from_millis(10);
 /// Looking at very many processes takes no more than this part of the time.
 const LOOKING_SHARE: u32 = 20;
+/// Up to this many are looked at whenever a process begins, or one that was killed just before
+/// would be added to it.
+const FEW_PROCESSES: usize = 16;
 
 pub struct Feed {
     pub books: Books,
@@ -145,10 +148,11 @@ impl Feed {
                 _ => false,
             };
         }
-        let mut dead = HashSet::default();
+        let (mut dead, mut looked_at) = (HashSet::default(), 0);
         self.resident = 0;
         for (&id, process) in processes.iter_mut() {
             if sweeps || !process.samples.is_empty() || busy.contains(&id) {
+                looked_at += 1;
                 match residency::totals(process.pid) {
                     Some(now) => {
                         process.most_resident = process.most_resident.max(now.resident);
@@ -166,7 +170,11 @@ impl Feed {
                 .is_some_and(|&it| residency::totals(it).is_none())
         };
         dead.extend(busy.into_iter().filter(has_ended));
-        (self.last_look, self.rest) = (started, started.elapsed() * LOOKING_SHARE);
+        self.last_look = started;
+        self.rest = match looked_at {
+            ..=FEW_PROCESSES => Duration::ZERO,
+            _ => started.elapsed() * LOOKING_SHARE,
+        };
         dead
     }
 }
