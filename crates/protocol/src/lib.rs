@@ -20,3 +20,7 @@ pub use cause::{Breach, Cause, Limit, Moment};
 pub use hostalloc_size::Bytes;
 #[cfg(feature = "serde")]
 pub use id::{TestId, without_hash};
+
+/// The runner sets this for every process whose memory it measures. It has the tokens of the watched
+/// tests around the process, outermost first and with commas between.
+pub const WATCHED_VARIABLE: &str = "__HOSTALLOC_WATCHED";

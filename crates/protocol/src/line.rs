@@ -24,6 +24,9 @@ pub struct Line {
     pub process: Option<String>,
 }
 
+/// The function that stands for all frames of the interpreter, whose C code says nothing about a test.
+pub const PYTHON: &str = "Python code";
+
 /// One call in a stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "serde", derive(Serialize, Deserialize))]

@@ -135,7 +135,8 @@ impl fmt::Display for Peak {
         }
         let lines = || shown.iter().chain(&self.refused);
         let tops = || lines().filter_map(Line::top);
-        if lines().next().is_some() && tops().all(|top| top.file.is_none()) {
+        let is_in_python = tops().any(|top| top.function == line::PYTHON);
+        if lines().next().is_some() && !is_in_python && tops().all(|top| top.file.is_none()) {
             // Only Rust's own functions are known by their crate.
             f.write_str(match tops().any(|top| top.own) {
                 true => naming::WANTS_DEBUG_INFO,

@@ -28,9 +28,7 @@ const POLL_INTERVAL: Duration = Duration::from_micros(100);
 /// How often the thread looks whether it alone keeps the process alive.
 const LAST_THREAD_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The runner sets this for every process whose memory it measures.
-const WATCHED_VARIABLE: &str = "__HOSTALLOC_WATCHED";
-/// The default cap in such a process, in the slabs that small buffers share.
+/// The default cap in a process that the runner watches, in the slabs that small buffers share.
 const SLABS_KEPT_WHEN_WATCHED: usize = 2;
 
 /// How many forks lie between the first user of the pool and this process.
@@ -104,7 +102,7 @@ fn idle_cap(is_watched: bool) -> usize {
 
 impl SlabCache {
     fn new() -> Box<Self> {
-        let is_watched = os::env::get(WATCHED_VARIABLE).is_some();
+        let is_watched = os::env::get(hostalloc_protocol::WATCHED_VARIABLE).is_some();
         let cache = Self {
             is_watched,
             state: Lock::new(State {

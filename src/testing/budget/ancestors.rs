@@ -4,11 +4,10 @@
 
 use std::{env, fs, iter, process};
 
+use hostalloc_protocol::WATCHED_VARIABLE;
+
 use super::claim::{Entry, Place};
 use super::labels::Loan;
-
-/// The tokens of the watched tests around a process, outermost first and with commas between.
-pub const WATCHED_VARIABLE: &str = "__HOSTALLOC_WATCHED";
 
 /// What [`WATCHED_VARIABLE`] says in this process.
 pub fn enclosing_tokens() -> Vec<u64> {

@@ -31,7 +31,7 @@ pub struct Terms {
     /// The thread that runs the test.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) thread: Option<u32>,
-    /// The test runs in another process, which has this in [`super::WATCHED_VARIABLE`].
+    /// The test runs in another process, which has this in [`hostalloc_protocol::WATCHED_VARIABLE`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) token: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]

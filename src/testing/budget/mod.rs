@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use once_cell::race::OnceBox;
 
-pub use ancestors::{WATCHED_VARIABLE, enclosing_tokens};
+pub use ancestors::enclosing_tokens;
 pub use claim::Holder;
 pub use denied::Denied;
 pub use request::Request;

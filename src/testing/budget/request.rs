@@ -36,7 +36,7 @@ impl Request {
         }
     }
 
-    /// The test will run in a process that has `token` in [`super::WATCHED_VARIABLE`].
+    /// The test will run in a process that has `token` in [`hostalloc_protocol::WATCHED_VARIABLE`].
     pub fn for_watched(mut self, token: u64) -> Self {
         self.terms.token = Some(token);
         self

@@ -51,6 +51,21 @@ pub struct Invocation {
     _copies: Vec<TempPath>,
 }
 
+/// What is known of Cargo's set-up before it starts.
+pub struct Survey {
+    pub workspace: Option<Workspace>,
+    arguments: Arguments,
+    config: Config,
+    binaries: Binaries,
+}
+
+/// Where the test binaries come from.
+enum Binaries {
+    /// Cargo builds them here, on a host with this triple.
+    Built(String),
+    Reused(Build),
+}
+
 /// `words` are what the user wrote after `test` or `nextest run`.
 pub fn unwatched(tool: Tool, words: &[OsString], workspace: Option<&Workspace>) -> Command {
     let arguments = Arguments::new(words);
@@ -58,33 +73,42 @@ pub fn unwatched(tool: Tool, words: &[OsString], workspace: Option<&Workspace>) 
     command(tool, &arguments, Config::load(&arguments).ok(), workspace)
 }
 
-/// The host's triple. `None` for a build that is reused, which names its own and needs no compiler.
-pub type Host = Option<Result<String>>;
-
-/// Asks Cargo and rustc at the same time, since each is slow to start.
-pub fn survey(words: &[OsString]) -> (Option<Workspace>, Host) {
+/// `words` are as for [`unwatched`]. Cargo and rustc are asked at once, since each is slow to start.
+pub fn survey(words: &[OsString]) -> Result<Survey> {
     let arguments = Arguments::new(words);
-    let ask_rustc = || targets::host(&Config::load(&arguments)?);
-    thread::scope(|threads| {
+    let config = Config::load(&arguments)?;
+    let (workspace, binaries) = thread::scope(|threads| {
         let workspace = threads.spawn(|| Workspace::of(words));
-        let host = (!Build::is_reused(&arguments)).then(ask_rustc);
-        (workspace.join().expect("it does not panic"), host)
+        let binaries = Build::of(&arguments).and_then(|reused| match reused {
+            Some(build) => Ok(Binaries::Reused(build)),
+            None => targets::host(&config).map(Binaries::Built),
+        });
+        (workspace.join().expect("it does not panic"), binaries)
+    });
+    Ok(Survey {
+        workspace,
+        arguments,
+        config,
+        binaries: binaries?,
     })
 }
 
-/// `words` are what the user wrote after `test` or `nextest run`.
-pub fn watched(
-    tool: Tool,
-    words: &[OsString],
-    workspace: Option<&Workspace>,
-    host: Host,
-) -> Result<Invocation> {
-    let mut arguments = Arguments::new(words);
-    let config = Config::load(&arguments)?;
-    let reused = Build::of(&arguments)?;
+pub fn watched(tool: Tool, survey: Survey) -> Result<Invocation> {
+    let Survey {
+        workspace,
+        mut arguments,
+        config,
+        binaries,
+    } = survey;
+    let workspace = workspace.as_ref();
     let profile = arguments.profile(tool);
-    let folder =
-        (reused.as_ref().and_then(Build::profile_folder)).unwrap_or(profile::folder(&profile));
+    let (targets, folder) = match &binaries {
+        Binaries::Built(host) => (Target::all_of(host, &arguments, &config), None),
+        Binaries::Reused(build) => (
+            build.triples().map(Target::named).collect(),
+            build.profile_folder(),
+        ),
+    };
     let selects_everything = arguments.leave_no_test_out()
         && (arguments.has("--workspace")
             || arguments.has("--all")
@@ -96,12 +120,6 @@ pub fn watched(
             "with {option} the tests run unwatched: no limit, budget or baseline applies"
         ));
     } else {
-        let targets = match host {
-            Some(host) => Target::all_of(&host?, &arguments, &config),
-            None => (reused.iter().flat_map(Build::triples))
-                .map(Target::named)
-                .collect(),
-        };
         for target in &targets {
             runners.interpose(tool, target, &config, &mut arguments)?;
         }
@@ -119,7 +137,7 @@ pub fn watched(
     Ok(Invocation {
         command,
         runners,
-        profile: folder.into(),
+        profile: folder.unwrap_or(profile::folder(&profile)).into(),
         selects_everything,
         goes_on_after_failure: arguments.has("--no-fail-fast") || arguments.has("--nff"),
         warnings: replaced.warnings,

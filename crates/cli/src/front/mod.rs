@@ -108,16 +108,17 @@ fn through_cargo(
     options: &Options,
     words: &[OsString],
 ) -> Result<ExitCode> {
-    let (workspace, host) = cargo::survey(words);
-    let mut front = Front::new(runner, options, workspace.as_ref())?;
     if let Some(obstacle) = child::obstacle() {
-        return unwatched(
-            &mut cargo::unwatched(tool, words, workspace.as_ref()),
-            obstacle,
-        );
+        let workspace = Workspace::of(words);
+        // Bad input is refused on every system.
+        Front::new(runner, options, workspace.as_ref())?;
+        let mut command = cargo::unwatched(tool, words, workspace.as_ref());
+        return unwatched(&mut command, obstacle);
     }
-    workspace.iter().for_each(warn_of_old_library);
-    let invocation = cargo::watched(tool, words, workspace.as_ref(), host)?;
+    let survey = cargo::survey(words)?;
+    let mut front = Front::new(runner, options, survey.workspace.as_ref())?;
+    survey.workspace.iter().for_each(warn_of_old_library);
+    let invocation = cargo::watched(tool, survey)?;
     for warning in &invocation.warnings {
         warn(format_args!("warning: {warning}"));
     }

@@ -37,7 +37,7 @@ pub struct Aftermath {
     pub has_progress: bool,
     /// Whether the end of the process is one test's verdict already.
     pub is_explained: bool,
-    /// Begun, and without a verdict, or without the output that they were run again for.
+    /// Begun, and without a verdict.
     pub running: Vec<Test>,
     pub unstarted: Vec<Test>,
     /// Ended in a way that other tests may have caused, or that needs measuring alone.
@@ -157,8 +157,8 @@ impl Schedule {
         match batch.purpose {
             Purpose::Output => {
                 // What one test kept may have ended the process for another, so each half tries anew.
-                let half = left.running.len().div_ceil(2).max(1);
-                for tests in left.running.chunks(half) {
+                let half = left.unheard.len().div_ceil(2).max(1);
+                for tests in left.unheard.chunks(half) {
                     let tests = tests.into();
                     self.queue.push_back(Batch { tests, ..*batch });
                 }

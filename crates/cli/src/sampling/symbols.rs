@@ -6,7 +6,7 @@ use addr2line::Loader;
 use foldhash::HashMap;
 use hostalloc::__private::Picture;
 use hostalloc::__private::sites::Peak;
-use hostalloc_protocol::line::{Frame, Line};
+use hostalloc_protocol::line::{Frame, Line, PYTHON};
 use hostalloc_stacks::mix_bytes;
 use object::{Object, ObjectSegment};
 
@@ -17,8 +17,6 @@ const MOST_MODULES: usize = 32;
 /// The function that libtest calls a test from, and std a thread. Naming what lies beyond it would
 /// take most of the time, and show nothing.
 const OUTERMOST_FUNCTION: &str = "__rust_begin_short_backtrace";
-/// Stands for all frames of the interpreter, whose C code says nothing about a test.
-const PYTHON: &str = "Python code";
 
 /// The debug info of the programs whose stacks were last named.
 #[derive(Default)]

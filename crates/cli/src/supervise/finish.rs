@@ -81,21 +81,13 @@ impl Running {
             peak: self.gauge.tree.peak,
         };
         self.close_interrupted(&mut left, status, harness, suite);
-        match self.is_for_output() {
-            true if self.turn.batch.tests.len() > 1 && !self.has_heard_all(&left.unheard) => {
-                left.running.clone_from(&self.turn.batch.tests);
-                left.running.iter().for_each(|&test| suite.withdraw(test));
-            }
-            true => self.remark_on_output(&left.unheard, suite),
-            false => self.close_trials(
-                &mut left,
-                &cause,
-                (status, closing.reports_ends),
-                harness,
-                suite,
-            ),
+        if self.is_for_output() {
+            self.close_output(&mut left.unheard, suite);
+        } else {
+            let ending = (status, closing.reports_ends);
+            self.close_trials(&mut left, &cause, ending, harness, suite);
+            left.unheard.retain(|&test| suite.entries[test].is_done);
         }
-        left.unheard.retain(|&test| suite.entries[test].is_done);
         Finished {
             left,
             cause,
@@ -378,19 +370,21 @@ impl Running {
         }
     }
 
-    fn has_heard_all(&self, unheard: &[Test]) -> bool {
+    /// Leaves in `unheard` the tests that are to try again for their output.
+    fn close_output(&self, unheard: &mut Vec<Test>, suite: &mut Suite) {
+        let (tests, lost) = (&self.turn.batch.tests, std::mem::take(unheard));
         let ended = self.trials.open.values().filter(|it| it.said.is_some());
-        unheard.is_empty() && ended.count() >= self.turn.batch.tests.len()
-    }
-
-    fn remark_on_output(&self, unheard: &[Test], suite: &Suite) {
-        for &test in &self.turn.batch.tests {
+        if tests.len() > 1 && !(lost.is_empty() && ended.count() >= tests.len()) {
+            tests.iter().for_each(|&test| suite.withdraw(test));
+            return unheard.clone_from(tests);
+        }
+        for &test in tests {
             let mut trials = self.trials.open.values().filter(|trial| trial.test == test);
             let has_failed_again =
                 trials.any(|trial| matches!(trial.said, Some((Said::Failed, _))));
             suite.events.send(Event::Remark {
                 test: suite.entries[test].name.clone(),
-                remark: match has_failed_again && !unheard.contains(&test) {
+                remark: match has_failed_again && !lost.contains(&test) {
                     true => Remark::OutputRecovered,
                     false => Remark::OutputLost,
                 },

@@ -3,10 +3,10 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use hostalloc::__private::budget::{self, WATCHED_VARIABLE};
+use hostalloc::__private::budget;
 use hostalloc::__private::child::Link;
-use hostalloc_protocol::Cause;
 use hostalloc_protocol::judge::{Told, Verdict};
+use hostalloc_protocol::{Cause, WATCHED_VARIABLE};
 use tempfile::TempPath;
 
 use super::gauge::Gauge;

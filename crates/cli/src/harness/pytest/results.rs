@@ -11,7 +11,6 @@ use crate::sinks::relay::Relay;
 
 /// What a failure that is no one test's is called.
 const NO_TEST: &str = "hostalloc";
-const NO_ADVICE_FOR_PYTHON: &str = "\nFor files and lines, build with debug info.";
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -56,8 +55,8 @@ impl Results {
 }
 
 impl Sink for Results {
-    fn hear(&mut self, mut event: Event) -> io::Result<()> {
-        match &mut event {
+    fn hear(&mut self, event: Event) -> io::Result<()> {
+        match &event {
             Event::Ended { test, verdict, .. } => {
                 let outcome = match verdict {
                     Verdict::Failed(_) => "failed",
@@ -69,7 +68,6 @@ impl Sink for Results {
                 self.set(test, outcome, text, overrules);
             }
             Event::Complaint { test, text, .. } => {
-                *text = text.replace(NO_ADVICE_FOR_PYTHON, "");
                 self.set(test, "failed", text.trim_end().into(), true);
             }
             _ => {}

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use hostalloc::__private::budget::WATCHED_VARIABLE;
+use hostalloc_protocol::WATCHED_VARIABLE;
 use rustix::param::{clock_ticks_per_second, page_size};
 
 pub use self::shared::*;

@@ -30,7 +30,7 @@ const TEST_FUNCTIONS: [&str; 5] = [
     "CATCH2_INTERNAL_TEST",
     "C_A_T_C_H_",
     "____C_A_T_C_H_",
-    "Python code",
+    hostalloc_protocol::line::PYTHON,
 ];
 
 /// A test to measure again.
