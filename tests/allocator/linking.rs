@@ -83,7 +83,7 @@ fn a_thread_may_end_after_a_library_that_it_allocated_in_was_unloaded() {
     };
     let on_a_thread = || std::thread::spawn(load_call_and_unload).join().unwrap();
     if std::env::var_os(PATH).is_some() {
-        child::run(&[], on_a_thread);
+        child::run(&[], on_a_thread).passed();
     } else if let Some((_folder, plugin)) = compile(PLUGIN, &["--crate-type=cdylib"]) {
         child::run(&[(PATH, plugin.to_str().unwrap())], on_a_thread).passed();
     }

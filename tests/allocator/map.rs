@@ -301,3 +301,51 @@ fn small_blocks_of_any_alignment_are_freed_in_every_account() {
     })
     .passed();
 }
+
+#[test]
+fn a_thousand_threads_may_be_inside_realloc_at_once() {
+    const THREADS: usize = 1000;
+    struct Meeting(Barrier);
+    // SAFETY: every call goes to `System`.
+    unsafe impl GlobalAlloc for Meeting {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { System.alloc(layout) }
+        }
+
+        unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+            // SAFETY: likewise.
+            unsafe { System.dealloc(block, layout) }
+        }
+
+        unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+            self.0.wait();
+            // SAFETY: likewise.
+            unsafe { System.realloc(block, layout, size) }
+        }
+    }
+    child::run(&[], || {
+        // No word can hold so large a block, so each takes a row of the table.
+        let (small, large) = (layout(8, 1), layout((64 << 10) + 1, 1));
+        let heap = HostAlloc::new(Meeting(Barrier::new(THREADS)));
+        let (grown, before) = (Barrier::new(THREADS + 1), bytes_in_use());
+        thread::scope(|threads| {
+            // SAFETY: the block is resized and freed once, with its own layouts.
+            let grow = || unsafe {
+                let block = heap.realloc(heap.alloc(small), small, large.size());
+                grown.wait();
+                grown.wait();
+                heap.dealloc(block, large);
+            };
+            for _ in 0..THREADS {
+                let builder = thread::Builder::new().stack_size(256 << 10);
+                builder.spawn_scoped(threads, grow).unwrap();
+            }
+            grown.wait();
+            let counted = bytes_in_use() - before;
+            grown.wait();
+            assert!(counted >= THREADS * large.size());
+        });
+    })
+    .passed();
+}

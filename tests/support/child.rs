@@ -62,6 +62,7 @@ pub fn this_binary() -> Command {
 }
 
 /// Runs the calling test again with these variables, and there runs `body` and exits.
+#[must_use]
 pub fn run(variables: &[(&str, &str)], body: impl FnOnce()) -> Ended {
     if env::var_os(MARK).is_some() {
         wait_for_libtest_to_rest();

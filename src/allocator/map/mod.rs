@@ -66,7 +66,8 @@ impl Map {
         if is_packable && self.put(SlotEntry::whole(record)) {
             return;
         }
-        if !self.table.has_room() {
+        // More threads may have been inside `realloc` than there are spare rows.
+        if !self.table.has_room() && !self.table.reserve() {
             crate::os::die("the system has no memory left for the map of live blocks");
         }
         let has_stub = self.put(SlotEntry::stub(&record));
