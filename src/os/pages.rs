@@ -98,7 +98,8 @@ mod system {
     /// Gives the whole pages in a range back to the system. They stay mapped.
     ///
     /// # Safety
-    /// The range lies in mappings from [`Pages`](super::Pages), is all zeros, and is not in use.
+    /// The range lies in mappings from [`Pages`](super::Pages), is all zeros, and is not written
+    /// meanwhile.
     pub unsafe fn discard(start: *mut u8, bytes: usize) {
         let page = super::page_size();
         let skipped = start.addr().next_multiple_of(page) - start.addr();

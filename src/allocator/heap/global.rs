@@ -74,8 +74,8 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for HostAlloc<A> {
 
     #[inline(always)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: `inner` gets only a block that the map held with exactly this layout. Otherwise
-        // the caller's promise is passed on.
+        // SAFETY: the caller's promise is passed on. The map catches most breaches of it, but a size
+        // that is a little too small can hide an alignment above 128 that is wrong too.
         unsafe {
             if layout.size() < SMALL_BELOW && remove_narrow(block, layout) {
                 return self.inner.dealloc(block, layout);
