@@ -38,7 +38,7 @@ pub use finish::Exited;
 pub use growth::Growth;
 pub use orphans::RELAY_ARGUMENT;
 pub use pressure::{Load, Pressure};
-pub use probe::probe;
+pub use probe::{ask, probe};
 
 use crate::events::{self, Event, Sink};
 use crate::meter::pace;

@@ -1,9 +1,11 @@
 //! Runs a test program for an answer, such as its list of tests, without letting it run away.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::process::{Command, Stdio};
 
 use hostalloc_protocol::Bytes;
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{WaitOptions, waitpid};
 
 use super::pressure::Pressure;
@@ -17,6 +19,25 @@ const ALLOWANCE_BYTES: usize = 256 << 20;
 /// Waits for `command`, whatever its status. It is killed if it goes far past a test's `limit`, or
 /// if memory runs out.
 pub fn probe(command: &mut Command, limit: Option<usize>) -> io::Result<()> {
+    succeeds(command, limit).map(drop)
+}
+
+/// The same for what `command` prints. It must succeed.
+pub fn ask(command: &mut Command) -> io::Result<String> {
+    let mut file = File::from(memfd_create("hostalloc-answer", MemfdFlags::CLOEXEC)?);
+    if !succeeds(
+        command.stdout(file.try_clone()?).stderr(Stdio::null()),
+        None,
+    )? {
+        return Err(io::Error::other("it failed"));
+    }
+    let mut answer = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut answer)?;
+    Ok(String::from_utf8_lossy(&answer).into())
+}
+
+fn succeeds(command: &mut Command, limit: Option<usize>) -> io::Result<bool> {
     let (mut signals, mut pressure) = (Signals::catch()?, Pressure::new());
     let most = limit.map_or(usize::MAX, |limit| limit.saturating_add(ALLOWANCE_BYTES));
     let pid = system::spawn(command.stdin(Stdio::null()), Role::Test)?;
@@ -35,8 +56,8 @@ pub fn probe(command: &mut Command, limit: Option<usize>) -> io::Result<()> {
             tree.kill();
             system::end_like(system::killed_by(signal.number));
         }
-        if waitpid(child, WaitOptions::NOHANG)?.is_some() {
-            return Ok(());
+        if let Some((_, status)) = waitpid(child, WaitOptions::NOHANG)? {
+            return Ok(status.exit_status() == Some(0));
         }
         tree.measure(room);
     }

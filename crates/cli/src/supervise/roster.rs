@@ -3,9 +3,8 @@
 
 use std::fs::File;
 use std::io::BufWriter;
-use std::process::Stdio;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hostalloc_protocol::TestId;
 
 use crate::plan::{ROSTER_PREFIX, Roster, Runner};
@@ -28,13 +27,8 @@ pub fn write(watcher: &Watcher, binary: TestId, tests: &[String]) -> Result<()> 
     };
     // nextest tells a watcher of its one test only.
     if watcher.plan.runner == Runner::Nextest {
-        let mut list = watcher.command();
-        let listed = list
-            .args(["--list", "--format", "terse"])
-            .stdin(Stdio::null())
-            .output()?;
-        anyhow::ensure!(listed.status.success(), "its tests cannot be listed");
-        let text = String::from_utf8_lossy(&listed.stdout);
+        let text = super::ask(watcher.command().args(["--list", "--format", "terse"]))
+            .context("its tests cannot be listed")?;
         let names = text.lines().filter_map(|line| line.rsplit_once(": "));
         roster.tests = names.map(|(name, _)| name.into()).collect();
     }

@@ -1,7 +1,7 @@
 //! A binary of `cargo test` that counts as one test.
 
 use std::fs;
-use std::process::{Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::Result;
 use hostalloc_protocol::Cause;
@@ -9,6 +9,7 @@ use hostalloc_protocol::judge::Verdict;
 
 use super::{Dialect, is_thread_of, names_in};
 use crate::harness::command::{OneTest, Unheard, whole};
+use crate::supervise::ask;
 use crate::supervise::harness::{Closing, News, Reader};
 use crate::system::Pid;
 use crate::watcher::Watcher;
@@ -22,9 +23,7 @@ pub fn run(watcher: &Watcher, dialect: Option<Dialect>) -> Result<ExitCode> {
             match dialect == Some(Dialect::Libtest) && watcher.is_native() {
                 true => {
                     let mut listing = watcher.command();
-                    listing
-                        .args(["--list", "--format=terse"])
-                        .stderr(Stdio::null());
+                    listing.args(["--list", "--format=terse"]);
                     whole(command, Threads { listing })
                 }
                 false => whole(command, Unheard),
@@ -55,12 +54,7 @@ impl Reader for Threads {
     }
 
     fn running_cases(&mut self, processes: &[Pid]) -> Vec<String> {
-        let listing = self
-            .listing
-            .output()
-            .map(|output| output.stdout)
-            .unwrap_or_default();
-        let listing = String::from_utf8_lossy(&listing);
+        let listing = ask(&mut self.listing).unwrap_or_default();
         let threads = processes
             .iter()
             .flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")));
