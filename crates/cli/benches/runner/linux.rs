@@ -7,14 +7,13 @@ use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
+include!("greedy.rs");
 include!("watcher.rs");
 
 pub const HOSTALLOC: &str = env!("CARGO_BIN_EXE_hostalloc");
 const ROUNDS: usize = 5;
 const MIB: usize = 1 << 20;
 const LIMIT_MIB: usize = 512;
-/// Where the greedy test ends by itself.
-const GREED_MIB: usize = 2048;
 const WATCHED_FOR: Duration = Duration::from_secs(5);
 
 /// Runs last, and prints the watcher's time and peak.
@@ -77,12 +76,16 @@ fn seconds(folder: &Path, program: &str, words: &str) -> f64 {
     since.elapsed().as_secs_f64()
 }
 
-fn built_suite(tests: usize) -> TempDir {
-    let folder = TempDir::new().unwrap();
+fn trivial_suite(tests: usize) -> TempDir {
     let mut source = format!("{}{PROBE}", include_str!("watcher.rs"));
     for number in 1..tests {
         writeln!(source, "#[test] fn trivial_{number}() {{}}").unwrap();
     }
+    built_suite(&source)
+}
+
+fn built_suite(source: &str) -> TempDir {
+    let folder = TempDir::new().unwrap();
     let manifest =
         "[package]\nname = 'suite'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n[workspace]";
     fs::write(folder.path().join("lib.rs"), source).unwrap();
@@ -93,7 +96,7 @@ fn built_suite(tests: usize) -> TempDir {
 
 fn trivial_tests() {
     const ROUNDS: usize = 15;
-    let suite = built_suite(2000);
+    let suite = trivial_suite(2000);
     let race = |rounds: usize, contenders: &[(&str, &str, &str)]| {
         let time = |&(_, program, words): &(_, _, _)| seconds(suite.path(), program, words);
         let rounds: Vec<Vec<_>> = (0..rounds)
@@ -148,7 +151,7 @@ fn trivial_tests() {
 fn scaling() {
     println!("The watcher's own cost");
     for tests in [1000, 10_000] {
-        let suite = built_suite(tests);
+        let suite = trivial_suite(tests);
         seconds(suite.path(), HOSTALLOC, "test --lib --limit 2G");
         let probe = fs::read_to_string(suite.path().join("probe")).unwrap();
         let (time, peak) = probe.split_once(' ').unwrap();
@@ -173,56 +176,56 @@ fn overshoot() {
     let folder = TempDir::new().unwrap();
     let cores = thread::available_parallelism().unwrap().get();
     println!("The kernel's peak for a greedy test, past its limit of {LIMIT_MIB} MiB");
-    for (threads, pages) in [(1, "small"), (1, "huge"), (cores, "small"), (cores, "huge")] {
-        let round = |_| {
-            let options = format!("run --limit {LIMIT_MIB}MiB --");
-            let mut command = watched(&folder, &options, &format!("as-greedy {threads} {pages}"));
-            let pid = command
-                .stderr(Stdio::null())
-                .spawn()
-                .map(|child| child.id())
-                .unwrap();
-            let mut status = 0;
-            // SAFETY: `rusage` is plain data, and both pointers are valid.
-            let usage = unsafe {
-                let mut usage: libc::rusage = std::mem::zeroed();
-                libc::wait4(pid as i32, &mut status, 0, &mut usage);
-                usage
-            };
-            assert_eq!(libc::WEXITSTATUS(status), 1, "it was not stopped");
-            usage.ru_maxrss as f64 / 1024.0 - LIMIT_MIB as f64
-        };
-        let past: Vec<f64> = (0..4 * ROUNDS).map(round).collect();
-        let worst = past.iter().copied().fold(0.0, f64::max);
-        println!(
-            "  {threads:2} threads, {pages:5} pages  median {:3.0} MiB, worst {worst:3.0} MiB",
-            median(past)
-        );
+    let kinds = [(1, "small"), (1, "huge"), (cores, "small"), (cores, "huge")];
+    for (threads, pages) in kinds {
+        let options = format!("run --limit {LIMIT_MIB}MiB --");
+        let command = || watched(&folder, &options, &format!("as-greedy {threads} {pages}"));
+        print_overshoot(threads, pages, 1, command);
+    }
+    println!("The same beside another test in its process");
+    for (threads, pages) in kinds {
+        let suite = built_suite(&format!(
+            "{}#[test] fn greedy() {{ be_greedy({threads}, {}) }}\n\
+             #[test] fn other() {{ std::thread::sleep(std::time::Duration::from_secs(1)) }}",
+            include_str!("greedy.rs"),
+            pages == "huge"
+        ));
+        print_overshoot(threads, pages, 101, || {
+            // A known hog would run alone.
+            let _ = fs::remove_dir_all(suite.path().join("target/hostalloc"));
+            let mut command = Command::new(HOSTALLOC);
+            command.args(["test", "--lib", &format!("--limit={LIMIT_MIB}MiB")]);
+            command.args(["--", "--test-threads=2"]);
+            command.current_dir(&suite).env_remove("CARGO_TARGET_DIR");
+            command
+        });
     }
 }
 
-fn be_greedy(threads: usize, wants_huge_pages: bool) {
-    const PAGE: usize = 4096;
-    // An older test is looked at less often, which is the harder case.
-    thread::sleep(Duration::from_millis(
-        450 + u64::from(std::process::id() % 50),
-    ));
-    let mut block = vec![0_u8; GREED_MIB * MIB];
-    let start = block.as_ptr().align_offset(PAGE);
-    let block = &mut block[start..];
-    if wants_huge_pages {
-        // SAFETY: the range is ours, and the advice changes no contents.
-        unsafe { libc::madvise(block.as_mut_ptr().cast(), block.len(), libc::MADV_HUGEPAGE) };
-    }
-    thread::scope(|scope| {
-        for part in block.chunks_mut(GREED_MIB * MIB / threads) {
-            scope.spawn(|| {
-                part.iter_mut()
-                    .step_by(PAGE)
-                    .for_each(|byte| *black_box(byte) = 1)
-            });
-        }
-    });
+/// `failed` is the status with which `command` says that the test was stopped.
+fn print_overshoot(threads: usize, pages: &str, failed: i32, command: impl Fn() -> Command) {
+    let round = |_| {
+        let child = command()
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn();
+        let pid = child.map(|child| child.id()).unwrap();
+        let mut status = 0;
+        // SAFETY: `rusage` is plain data, and both pointers are valid.
+        let usage = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::wait4(pid as i32, &mut status, 0, &mut usage);
+            usage
+        };
+        assert_eq!(libc::WEXITSTATUS(status), failed, "it was not stopped");
+        usage.ru_maxrss as f64 / 1024.0 - LIMIT_MIB as f64
+    };
+    let past: Vec<f64> = (0..4 * ROUNDS).map(round).collect();
+    let worst = past.iter().copied().fold(0.0, f64::max);
+    println!(
+        "  {threads:2} threads, {pages:5} pages  median {:3.0} MiB, worst {worst:3.0} MiB",
+        median(past)
+    );
 }
 
 fn watching() {
