@@ -37,6 +37,11 @@ pub trait Harness {
         None
     }
 
+    /// Whether a test may begin before the end of the one whose thread it takes has been reported.
+    fn runs_ahead(&self) -> bool {
+        false
+    }
+
     /// No further batch starts once this many tests have failed, as with `--fail-fast`.
     fn most_failures(&self) -> Option<usize> {
         None
@@ -126,8 +131,8 @@ pub trait Reader {
     }
 
     /// Where a frozen test stands, in a language whose lines the sampler cannot see. This delivers
-    /// an interruption, and may wait for a moment.
-    fn place(&mut self, _test: &str) -> Option<String> {
+    /// an interruption, and may wait for a moment. Only the batch's `processes` may be signalled.
+    fn place(&mut self, _test: &str, _processes: &[Pid]) -> Option<String> {
         None
     }
 
@@ -187,7 +192,7 @@ pub struct Closing {
     pub end: End,
     /// If not, the exit status speaks for the batch's one test.
     pub reports_ends: bool,
-    /// Tests that failed, and whose captured output went with the process.
+    /// Tests that failed or were running, and whose captured output went with the process.
     pub unheard: Vec<String>,
     /// The group whose set-up had begun, and none of whose tests had.
     pub setting_up: Option<String>,

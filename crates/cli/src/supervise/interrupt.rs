@@ -66,7 +66,7 @@ impl Running {
                 .resident_stacks(owner.filter(|_| worker.is_some())),
             files: worker.is_none().then(|| self.gauge.tree.filled()),
             holder: self.gauge.tree.largest().filter(|_| worker.is_none()),
-            place: self.reader.place(name),
+            place: (self.reader).place(name, &Vec::from_iter(self.gauge.tree.pids())),
             ..Scene::default()
         };
         self.interruptions.push(Interruption {

@@ -10,6 +10,7 @@ use super::running::Running;
 use super::suite::Suite;
 use super::trials::{Serial, Trial};
 use crate::events::Scene;
+use crate::meter::tree::Tree;
 use crate::meter::{self, pace};
 use crate::policy::batch::Purpose;
 use crate::policy::limit::{self, Evidence};
@@ -109,16 +110,23 @@ impl Running {
         {
             return false;
         }
-        let (before, mut own) = (gauge.tree.confirm(), Vec::new());
-        gauge.close_look.run(|| {
-            let owners = self.trials.running().map(|trial| trial.owner);
-            own.extend(
-                owners.map(|owner| owner.map_or(0, |it| self.samples.resident(it).estimate)),
-            );
-        });
-        // What was freed while the samples were read is in neither figure.
-        let held = before.min(gauge.tree.confirm());
-        let charged = limit::charged(held, &own);
+        let mut charge = |tree: &mut Tree, measure: fn(&mut Tree) -> usize| {
+            let before = measure(tree);
+            let own = gauge.close_look.run(|| {
+                let owners = self.trials.running().map(|trial| trial.owner);
+                let mut resident = |owner| self.samples.resident(owner).estimate;
+                Vec::from_iter(owners.map(|owner| owner.map_or(0, &mut resident)))
+            });
+            // What was freed while the samples were read is in neither figure.
+            let held = before.min(measure(tree));
+            (held, limit::charged(held, &own))
+        };
+        // The running counts are cheap, and clear most tests that are only over together.
+        let (mut held, mut charged) = charge(&mut gauge.tree, Tree::glance);
+        if charged > limit {
+            let bound = limit.saturating_add(held - charged);
+            (held, charged) = (gauge.tree).proving(bound, |tree| charge(tree, Tree::confirm));
+        }
         gauge.excused = (held - charged, trials);
         charged > limit
     }
@@ -202,14 +210,16 @@ impl Running {
             }
             _ => (None, together),
         };
+        let processes = Vec::from_iter(self.gauge.tree.pids());
         let scene = guilty.map(|index| Scene {
             stacks: (self.samples).resident_stacks(owners[index].filter(|_| running.len() > 1)),
             files: (running.len() == 1).then(|| self.gauge.tree.filled()),
             holder: self.gauge.tree.largest().filter(|_| running.len() == 1),
-            place: (self.reader).place(&suite.entries[self.trials.open[&running[index]].test].name),
-            cases: self
-                .reader
-                .running_cases(&Vec::from_iter(self.gauge.tree.pids())),
+            place: (self.reader).place(
+                &suite.entries[self.trials.open[&running[index]].test].name,
+                &processes,
+            ),
+            cases: self.reader.running_cases(&processes),
         });
         self.kill();
         if let Some(error) = self.gauge.tree.refusal() {

@@ -226,8 +226,9 @@ impl Reader for Messages {
         is_posted
     }
 
-    fn place(&mut self, test: &str) -> Option<String> {
-        let pid = self.process_of(test)?;
+    fn place(&mut self, test: &str, processes: &[Pid]) -> Option<String> {
+        // In a PID namespace of its own, the plug-in reports a number that is another process's here.
+        let pid = self.process_of(test).filter(|it| processes.contains(it))?;
         let file = self.session.borrow().folder.join(format!("stack-{pid}"));
         stack::ask(pid, &file, test)
     }

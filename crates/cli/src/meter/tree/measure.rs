@@ -80,19 +80,28 @@ impl Tree {
         self.held
     }
 
+    /// Reads the running counts anew, and returns what it holds by them.
+    pub fn glance(&mut self) -> usize {
+        self.look();
+        self.held = self.add_up(|_, member| member.anonymous());
+        self.held
+    }
+
     /// Whether it is proven to hold more than `limit`.
-    ///
-    /// A hog would go on growing during the count, so it is paused if the count can only confirm
-    /// that: one process is over by itself, and no page has been given back since the last count.
     pub fn is_over(&mut self, limit: usize) -> bool {
-        if self.held <= limit {
-            return false;
-        }
+        self.held > limit && self.proving(limit, Self::confirm) > limit
+    }
+
+    /// Runs a `proof` that it holds more than `limit`.
+    ///
+    /// A hog would go on growing during a count, so it is paused if the count can only confirm
+    /// that: one process is over by itself, and no page has been given back since the last count.
+    pub fn proving<T>(&mut self, limit: usize, proof: impl FnOnce(&mut Self) -> T) -> T {
         let is_sure = (self.members.values()).any(|member| member.anonymous().whole > limit)
             && procfs::pages_given_back().is_some_and(|it| Some(it) == self.last_count.given_back);
         match is_sure {
-            true => self.paused(Self::confirm) > limit,
-            false => self.confirm() > limit,
+            true => self.paused(proof),
+            false => proof(self),
         }
     }
 
