@@ -262,6 +262,7 @@ impl Front {
             });
             child::end_like(status)
         } else if summary.failed_a_doc_test() {
+            warn("the run fails: a doc test was stopped, although rustdoc took that for a panic");
             Ok(TESTS_FAILED.into())
         } else if self.ctest.is_some() && summary.has_stopped() {
             warn("the run fails: a test was stopped, although ctest took that for a pass");

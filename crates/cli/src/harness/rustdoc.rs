@@ -43,9 +43,9 @@ pub fn run(watcher: &Watcher) -> Result<ExitCode> {
     let program = watcher.program();
     let is_merged = env::var_os(STARTER_VARIABLE).is_some() || merged_source(program).is_some();
     if !is_merged {
-        let name = lone_name(program);
+        let (name, expects_panic) = lone(program).unzip();
         let by_thread = own_main::name(&watcher.run.0, name.is_none());
-        return run_one(watcher, name.or(by_thread), false);
+        return run_one(watcher, name.or(by_thread), expects_panic.unwrap_or(false));
     }
     if !watcher.is_native() {
         return run_one(watcher, Some(String::new()), false);
@@ -94,6 +94,7 @@ fn run_one(watcher: &Watcher, name: Option<String>, expects_panic: bool) -> Resu
             }
         },
         skipped_status: if expects_panic { TESTS_FAILED } else { 0 },
+        failed_status: if expects_panic { 0 } else { TESTS_FAILED },
         ..OneTest::new(watcher, id)
     }
     .run()
@@ -116,8 +117,8 @@ fn described(source: &str, number: &str) -> Option<(String, bool)> {
     Some((line.split_once("\", ")?.0.into(), line.ends_with("true,")))
 }
 
-/// `None` for a test that has a `main` of its own.
-fn lone_name(program: &Path) -> Option<String> {
+/// Its name, and whether it is meant to panic. `None` for a test that has a `main` of its own.
+fn lone(program: &Path) -> Option<(String, bool)> {
     let function = executable::search(program, |chunk| {
         memmem::find_iter(chunk, FUNCTION_PREFIX).find_map(|at| mangled_name_at(chunk, at))
     })?;
@@ -126,9 +127,13 @@ fn lone_name(program: &Path) -> Option<String> {
         .rsplitn(3, '_')
         .skip(1);
     let (line, flattened) = (parts.next()?, parts.next()?);
-    Some(format!(
-        "{} - (line {line})",
-        source_file(flattened).unwrap_or(flattened.into())
+    let (path, file) = source_file(flattened).unzip();
+    let source = path.and_then(|path| fs::read_to_string(path).ok());
+    let fence = source.as_ref().zip(line.parse::<usize>().ok());
+    let fence = fence.and_then(|(source, line)| source.lines().nth(line.checked_sub(1)?));
+    Some((
+        format!("{} - (line {line})", file.unwrap_or(flattened.into())),
+        fence.is_some_and(|it| it.contains("```") && it.contains("should_panic")),
     ))
 }
 
@@ -140,13 +145,15 @@ fn mangled_name_at(bytes: &[u8], start: usize) -> Option<String> {
     String::from_utf8(bytes.get(start..)?.get(..length)?.into()).ok()
 }
 
-/// The package's file whose path ends `flattened`, in which all punctuation became underscores.
-fn source_file(flattened: &str) -> Option<String> {
+/// The package's file whose path ends `flattened`, in which all punctuation became underscores. It
+/// comes with that ending.
+fn source_file(flattened: &str) -> Option<(PathBuf, String)> {
     let package = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR")?);
     let pattern = format!("{}/src/**/*.rs", glob::Pattern::escape(package.to_str()?));
     glob::glob(&pattern).ok()?.flatten().find_map(|path| {
         let path = path.to_str()?;
         let tail = path.get(path.len().checked_sub(flattened.len())?..)?;
-        (tail.replace(|c: char| !c.is_ascii_alphanumeric(), "_") == flattened).then(|| tail.into())
+        (tail.replace(|c: char| !c.is_ascii_alphanumeric(), "_") == flattened)
+            .then(|| (path.into(), tail.into()))
     })
 }

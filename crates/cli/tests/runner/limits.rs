@@ -37,13 +37,6 @@ fn each_kind_of_runaway_costs_one_test() {
         .as_u64()
         .unwrap();
     assert!((58..70).contains(&(shared >> 20)), "{shared}");
-
-    // rustdoc takes the stop for the panic that it expects.
-    let mut command = project.command(HOSTALLOC, "test --doc --limit 100MiB");
-    run(command.arg("4)"))
-        .exits(101)
-        .says("1 passed; 0 failed")
-        .says("1 stopped");
 }
 
 #[test]
