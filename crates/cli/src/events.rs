@@ -75,6 +75,8 @@ pub enum Remark {
     OutputRecovered,
     /// The same, but the second run did not fail, or did not happen.
     OutputLost,
+    /// It was stopped while its harness had its output.
+    OutputOfHogLost,
 }
 
 /// All that is known of one test that has ended.

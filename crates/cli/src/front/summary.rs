@@ -34,7 +34,7 @@ struct Row {
     rerun: bool,
     skipped: bool,
     reason: Option<String>,
-    /// To rustdoc, a `should_panic` test that was stopped has passed.
+    /// A test that was stopped passes if only rustdoc knows that it is meant to panic.
     is_failed_doc_test: bool,
 }
 
@@ -178,6 +178,10 @@ fn line_about(note: &Note) -> Option<String> {
         | Note::Killed { .. } => return None,
         Note::Crowded { binary, threads } => format!(
             "  The tests of {} did not fit side by side, so they went on {threads} at a time.\n",
+            binary_name(&binary.package, &binary.binary)
+        ),
+        Note::FailedApart { binary } => format!(
+            "  The tests of {} ran in several processes. One that needs another's set-up can fail for that.\n",
             binary_name(&binary.package, &binary.binary)
         ),
         Note::PiledUp { binary } => format!(

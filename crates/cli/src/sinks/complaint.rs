@@ -90,6 +90,9 @@ impl Remark {
             Self::OutputRecovered => format!(
                 "hostalloc: this output is from a second run of {test}; the first run's was lost with its process\n"
             ),
+            Self::OutputOfHogLost => format!(
+                "hostalloc: anything that {test} printed was lost with its process; --isolate keeps it\n"
+            ),
             Self::OutputLost => format!(
                 "hostalloc: {test} failed, but its output was lost with its process, and could not be had again\n"
             ),

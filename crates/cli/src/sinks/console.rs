@@ -31,6 +31,8 @@ pub struct Style {
     pub is_one_by_one: bool,
     /// What follows a test's name in the heading of its output.
     pub heading: &'static str,
+    /// What stands before and after the reason for which a test is ignored.
+    pub around_reason: [&'static str; 2],
 }
 
 pub struct Console {
@@ -195,9 +197,10 @@ impl Console {
             .unwrap_or(test.clone());
         match verdict {
             Verdict::Skipped(cause) => {
+                let [before, after] = self.style.around_reason;
                 let result = match cause.to_string() {
                     reason if reason.is_empty() => "ignored".into(),
-                    reason => format!("ignored, {reason}"),
+                    reason => format!("ignored{before}{reason}{after}"),
                 };
                 self.print_result(&label, &result, Some("i"), Colour::Yellow);
                 self.ignored += 1;

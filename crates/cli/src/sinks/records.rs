@@ -229,11 +229,16 @@ fn end_record(test: &Measurement) -> Record<'_> {
         .as_ref()
         .filter(|usage| !usage.is_uncertain || process.is_some());
     let reason = report.verdict.cause().or(test.first_attempt.as_ref());
+    let words = reason.map(|cause| match (report.verdict.cause(), cause) {
+        // The memory may have been any of its tests'.
+        (None, Cause::Held { .. }) => format!("its process {cause}"),
+        _ => cause.to_string(),
+    });
     let since_epoch =
         |(started, _): (SystemTime, _)| started.duration_since(SystemTime::UNIX_EPOCH).ok();
     Record {
         outcome: Some(report.verdict.outcome()),
-        reason: reason.map(|cause| shortened(&cause.to_string()).into_owned().into()),
+        reason: words.map(|words| shortened(&words).into_owned().into()),
         peak_heap_bytes: wide(heap),
         peak_pinned_bytes: wide(report.counted.map(|counted| counted.peak_pinned)),
         allocations: report.counted.map(|counted| counted.allocations),

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use hostalloc_protocol::TestId;
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,9 @@ pub struct Lesson {
     pub adds_up: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub pile: Option<Pile>,
+    /// When the program in which the runner failed it was built.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_in: Option<SystemTime>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -89,11 +93,13 @@ impl Learned {
     pub fn set(&mut self, test: &str, mut lesson: Lesson) {
         lesson.peak *= usize::from(lesson.peak >= SMALL_BYTES);
         lesson.kept *= usize::from(lesson.kept >= LEAST_KEPT_BYTES);
+        lesson.failed_in.take_if(|_| lesson.peak == 0);
         let before = self.get(test);
         // A peak that has risen may have passed a limit.
         let is_steady = (before.peak - before.peak / STEADY..=before.peak).contains(&lesson.peak)
             && before.kept.abs_diff(lesson.kept) <= before.kept / STEADY
-            && (before.adds_up, before.pile) == (lesson.adds_up, lesson.pile);
+            && (before.adds_up, before.pile) == (lesson.adds_up, lesson.pile)
+            && before.failed_in == lesson.failed_in;
         if !is_steady {
             write_line(&mut self.unsaved, &self.binary.with_test(test), lesson);
             self.lessons.insert(test.into(), lesson);

@@ -27,6 +27,8 @@ pub enum Note {
     Crowded { binary: TestId, threads: usize },
     /// A binary's tests went on in a fresh process.
     PiledUp { binary: TestId },
+    /// A test failed by itself in a process that did not have all of its binary's tests.
+    FailedApart { binary: TestId },
     /// ctest has started this test of its own.
     Launched { test: String },
     /// A process was still running when its batch ended. `started` tells it from a later namesake.

@@ -86,6 +86,13 @@ impl Running {
         } else {
             let ending = (status, closing.reports_ends);
             self.close_trials(&mut left, &cause, ending, harness, suite);
+            // To hear a hog, it would have to take all that memory again.
+            let hog =
+                (self.stop.as_ref()).and_then(|stop| Some(self.trials.history[stop.guilty?].0));
+            for test in left.unheard.extract_if(.., |test| Some(*test) == hog) {
+                let (test, remark) = (suite.entries[test].name.clone(), Remark::OutputOfHogLost);
+                suite.events.send(Event::Remark { test, remark });
+            }
             left.unheard.retain(|&test| suite.entries[test].is_done);
         }
         Finished {

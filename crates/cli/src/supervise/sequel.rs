@@ -25,6 +25,9 @@ pub struct Sequel {
     pub schedule: Schedule,
     /// The last batch of several tests that broke off: why, and what had piled up in it.
     last_break: Option<(Cause, Pile)>,
+    /// Crashes that no test has repeated so far. One that was not known to have begun still may.
+    unrepeated: Vec<Cause>,
+    has_failed_apart: bool,
     exited: Exited,
     batches: usize,
 }
@@ -91,6 +94,8 @@ impl Sequel {
                 },
             ),
             last_break: None,
+            unrepeated: Vec::new(),
+            has_failed_apart: false,
             exited: Exited::NeverStarted(None),
             batches: 0,
         };
@@ -175,6 +180,16 @@ impl Sequel {
                 && !left.in_doubt.contains(test)
         };
         left.unstarted = batch.tests.iter().copied().filter(is_unstarted).collect();
+        if left.end == End::Crashed && left.is_explained && harness.runs_ahead() {
+            self.unrepeated.pop();
+        }
+        let has_failed_by_itself = |&test: &Test| {
+            let entry = &suite.entries[test];
+            entry.has_failed && !entry.is_retired && !suite.known[test].is_isolated
+        };
+        self.has_failed_apart |= matches!(batch.purpose, Purpose::Part | Purpose::Alone { .. })
+            && batch.tests.len() < suite.entries.len()
+            && batch.tests.iter().any(has_failed_by_itself);
         let has_given_up = left.end == End::GaveUp;
         if (left.end, batch.purpose) == (End::Complete, Purpose::Part) {
             let report = Verdict::Failed(Cause::Vanished).into();
@@ -190,13 +205,52 @@ impl Sequel {
         if let Some(finding) = self.schedule.after(&batch, left, &suite.known)
             && let Some((cause, pile)) = self.last_break.take()
         {
-            act_on(finding, cause, pile, suite);
+            self.act_on(finding, cause, pile, suite);
         }
         let failures = || suite.entries.iter().filter(|it| it.has_failed).count();
         if has_given_up || harness.most_failures().is_some_and(|it| failures() >= it) {
             self.schedule.abandon();
         } else if self.schedule.is_empty() {
             self.repeat(harness, suite);
+        }
+    }
+
+    fn act_on(&mut self, finding: Finding, cause: Cause, pile: Pile, suite: &mut Suite) {
+        let (binary, of_binary) = (suite.binary.clone(), suite.learned.get(""));
+        match finding {
+            Finding::CannotBegin(tests) => {
+                let cause = match cause {
+                    Cause::Held { .. } => Cause::NotBegun(cause.into()),
+                    other => other,
+                };
+                suite.refuse(&tests, &Verdict::Failed(cause).into(), Default::default());
+            }
+            Finding::Unrepeated(tests) => self.unrepeated.push(Cause::Unrepeated {
+                cause: cause.into(),
+                running: suite.names(&tests),
+            }),
+            Finding::Crowded { threads } => {
+                let adds_up = matches!(
+                    cause,
+                    Cause::Held {
+                        breach: Breach::Limit(_),
+                        ..
+                    }
+                );
+                suite.learned.set(
+                    "",
+                    Lesson {
+                        adds_up,
+                        ..of_binary
+                    },
+                );
+                suite.watcher.run.note(&Note::Crowded { binary, threads });
+            }
+            Finding::PiledUp => {
+                let pile = Some(pile).filter(|pile| pile.kept > 0).or(of_binary.pile);
+                suite.learned.set("", Lesson { pile, ..of_binary });
+                suite.watcher.run.note(&Note::PiledUp { binary });
+            }
         }
     }
 
@@ -210,7 +264,14 @@ impl Sequel {
         }
     }
 
-    pub fn conclude(&self, suite: Suite) -> Conclusion {
+    pub fn conclude(self, mut suite: Suite) -> Conclusion {
+        for cause in self.unrepeated {
+            suite.fail_binary(cause);
+        }
+        if self.has_failed_apart {
+            let binary = suite.binary.clone();
+            suite.watcher.run.note(&Note::FailedApart { binary });
+        }
         suite.remark_on_interruptions();
         let named = suite.watcher.plan.name.iter();
         let named = named.map(|name| suite.binary.with_test(name));
@@ -250,44 +311,5 @@ fn refuse(batch: &Batch, report: &Report, waited: std::time::Duration, suite: &m
             _ => suite.fail_binary(cause.clone()),
         },
         _ => suite.refuse(&batch.tests, report, waited),
-    }
-}
-
-fn act_on(finding: Finding, cause: Cause, pile: Pile, suite: &mut Suite) {
-    let (binary, of_binary) = (suite.binary.clone(), suite.learned.get(""));
-    match finding {
-        Finding::CannotBegin(tests) => {
-            let cause = match cause {
-                Cause::Held { .. } => Cause::NotBegun(cause.into()),
-                other => other,
-            };
-            suite.refuse(&tests, &Verdict::Failed(cause).into(), Default::default());
-        }
-        Finding::Unrepeated(tests) => suite.fail_binary(Cause::Unrepeated {
-            cause: cause.into(),
-            running: suite.names(&tests),
-        }),
-        Finding::Crowded { threads } => {
-            let adds_up = matches!(
-                cause,
-                Cause::Held {
-                    breach: Breach::Limit(_),
-                    ..
-                }
-            );
-            suite.learned.set(
-                "",
-                Lesson {
-                    adds_up,
-                    ..of_binary
-                },
-            );
-            suite.watcher.run.note(&Note::Crowded { binary, threads });
-        }
-        Finding::PiledUp => {
-            let pile = Some(pile).filter(|pile| pile.kept > 0).or(of_binary.pile);
-            suite.learned.set("", Lesson { pile, ..of_binary });
-            suite.watcher.run.note(&Note::PiledUp { binary });
-        }
     }
 }

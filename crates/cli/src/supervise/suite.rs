@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use hostalloc::__private::settings::{self, OnSkip};
 use hostalloc_protocol::judge::{Report, Verdict};
@@ -40,6 +40,8 @@ pub struct Suite<'a> {
     /// The latest verdict, and whether any was a failure.
     pub last_verdict: Verdict,
     pub has_failed: bool,
+    /// When the program was built.
+    built: Option<SystemTime>,
     by_name: HashMap<String, Test>,
     groups: HashMap<String, usize>,
     /// For each time that a batch broke off with tests running: the test that was found guilty.
@@ -58,6 +60,9 @@ impl<'a> Suite<'a> {
             events,
             last_verdict: Verdict::Passed,
             has_failed: false,
+            built: (watcher.program().metadata())
+                .and_then(|it| it.modified())
+                .ok(),
             by_name: HashMap::new(),
             groups: HashMap::new(),
             culprits: Vec::new(),
@@ -70,7 +75,11 @@ impl<'a> Suite<'a> {
             return test;
         }
         let terms = self.watcher.plan.terms(&self.binary.with_test(name));
-        let lesson = self.learned.get(name);
+        // A hog may have been mended since, and the suite must then run as its harness would run it.
+        let is_current = |it: &Lesson| it.failed_in.is_none() || it.failed_in == self.built;
+        let lesson = Some(self.learned.get(name))
+            .filter(is_current)
+            .unwrap_or_default();
         self.known.push(Known {
             limit: terms.limit.as_ref().map(|limit| limit.bytes),
             needs: terms.needs,
@@ -226,7 +235,7 @@ impl<'a> Suite<'a> {
     }
 
     pub fn learn(&mut self, test: Test, peak: usize, kept: Option<usize>) {
-        let name = &self.entries[test].name;
+        let (entry, name) = (&self.entries[test], &self.entries[test].name);
         let before = self.learned.get(name);
         let kept = kept.unwrap_or(before.kept);
         self.learned.set(
@@ -234,6 +243,7 @@ impl<'a> Suite<'a> {
             Lesson {
                 peak,
                 kept,
+                failed_in: self.built.filter(|_| entry.has_failed && entry.is_retired),
                 ..before
             },
         );

@@ -1,5 +1,8 @@
 //! What happens to the other tests when their shared process is stopped or crashes.
 
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+
 use crate::support::*;
 
 /// `meet(n)` returns once `n` tests of this process have called it, and at once in a test that runs alone.
@@ -51,6 +54,63 @@ fn a_hog_with_the_process_to_itself_runs_once_and_then_apart() {
         .filter_map(|line| line.split(' ').nth(1))
         .collect();
     assert_eq!(processes[0], processes[1], "{log}");
+}
+
+#[test]
+fn a_hog_that_was_mended_shares_its_process_again() {
+    let tests = |mib| {
+        format!(
+            r#"{PRELUDE} static READY: std::sync::OnceLock<()> = std::sync::OnceLock::new();
+            #[test] fn a_sets_up() {{ READY.set(()).unwrap(); println!("a clue"); hold({mib}, {mib} * 40) }}
+            #[test] fn b_relies() {{ assert!(READY.get().is_some()) }}"#
+        )
+    };
+    let project = Project::new(&tests(200));
+    let words = "test --lib --limit 60M -- --test-threads=1";
+    (project.hostalloc(words).exits(101))
+        .says("anything that a_sets_up printed was lost")
+        .says("The tests of suite ran in several processes");
+    (project.hostalloc(words).exits(101))
+        .says("a clue")
+        .never_says("was lost");
+    project.write("src/lib.rs", tests(1));
+    (project.hostalloc(words).exits(0)).never_says("several processes");
+}
+
+#[test]
+fn a_doc_test_that_should_panic_fails_if_it_is_stopped() {
+    let doc = |body| format!("//! ```should_panic\n//! {body}\n//! ```\n");
+    let (hog, sound) = (doc("suite::hold(200, 9000);"), doc("panic!()"));
+    let project = Project::new(&format!("{hog}{sound}include!(\"memory.rs\");"));
+    let manifest = |year| format!("[package]\nname = 'suite'\nedition = '{year}'\n[workspace]");
+    for edition in [2024, 2021] {
+        project.write("Cargo.toml", manifest(edition));
+        (project.hostalloc("test --doc --limit 60M").exits(101))
+            .says("1 passed; 1 failed")
+            .says("1 stopped");
+    }
+    // Nothing in this one's program says where it came from.
+    let hog = doc("fn main() { suite::hold(200, 9000) }");
+    project.write("src/lib.rs", format!("{hog}include!(\"memory.rs\");"));
+    (project.hostalloc("test --doc --limit 60M").exits(101)).says("the run fails: a doc test");
+}
+
+#[test]
+fn a_listing_that_hangs_at_a_stop_ends_with_the_run() {
+    let project = project(
+        r#"extern "C" fn early() {
+            if std::env::args().any(|word| word == "--list") { log(&std::process::id().to_string()); pause(100_000) }
+        }
+        #[used] #[unsafe(link_section = ".init_array")] static EARLY: extern "C" fn() = early;
+        #[test] fn hog() { hold(200, 100_000) }"#,
+    );
+    let mut command = project.command(HOSTALLOC, "test --lib --limit 60M --per-binary");
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let mut front = command.process_group(0).spawn().unwrap();
+    let listing = project.await_log();
+    signal(-(front.id() as i32), libc::SIGTERM);
+    until(|| !is_alive(listing.trim()));
+    assert!(!front.wait().unwrap().success());
 }
 
 #[test]
@@ -183,22 +243,30 @@ fn a_binary_that_is_one_test_names_what_was_running() {
 }
 
 #[test]
-fn a_hog_in_libtest_mimic_costs_one_test() {
+fn a_hog_or_a_crash_in_libtest_mimic_costs_one_test() {
     let project = project("");
     let manifest = "[package]\nname = 'suite'\nedition = '2024'\n[workspace]\n\
                     [dependencies]\nlibtest-mimic = '0.8'\n[[test]]\nname = 'data'\nharness = false";
     project.write("Cargo.toml", manifest);
     project.write(
         "tests/data.rs",
-        r#"use libtest_mimic::{Arguments, Trial};
+        r#"use libtest_mimic::{Arguments, Completion, Trial};
         fn main() {
             let trials = vec![
                 Trial::test("a ... fine", || Ok(())).with_kind("k"),
                 Trial::test("b hog", || Ok(suite::hold(200, 9000))),
                 Trial::test("-c", || Err("some clue".into())),
                 Trial::test("d", || panic!()).with_ignored_flag(true),
-                Trial::test("e", || Ok(())),
+                Trial::ignorable_test("e", || Ok(Completion::ignored_with("no GPU"))),
+                Trial::test("f", || Ok(())),
             ];
+            let ahead = vec![
+                Trial::test("slow", || Ok(suite::pause(500))),
+                // Its end cannot be printed, as if the next test had been too quick for that.
+                Trial::test("quick", || Ok(std::mem::forget(std::io::stdout().lock()))),
+                Trial::test("aborts", || std::process::abort()),
+            ];
+            let trials = if std::env::var_os("AHEAD").is_some() { ahead } else { trials };
             libtest_mimic::run(&Arguments::from_args(), trials).exit()
         }"#,
     );
@@ -209,10 +277,16 @@ fn a_hog_in_libtest_mimic_costs_one_test() {
                 "test --test data --limit 60M -- --test-threads {threads}"
             ))
             .exits(101))
-        .says("2 passed; 2 failed; 1 ignored")
+        .says("2 passed; 2 failed; 2 ignored")
         .says("FAILED b hog: held")
+        .says("ignored (no GPU)")
         .says("some clue");
     }
+    let mut command = project.command(HOSTALLOC, "test --test data -- --test-threads 2");
+    (run(command.env("AHEAD", "1")).exits(101))
+        .says("2 passed; 1 failed")
+        .says("FAILED aborts: ")
+        .never_says("none of which");
 }
 
 #[test]

@@ -108,6 +108,10 @@ pub fn run(watcher: &Watcher) -> Result<ExitCode> {
         shows_output: options.shows_output && dialect == Dialect::Libtest,
         is_one_by_one: options.threads == 1,
         heading: dialect.heading(),
+        around_reason: match dialect {
+            Dialect::Libtest => [", ", ""],
+            Dialect::Mimic => [" (", ")"],
+        },
     };
     let console = Console::open(style, listing.selected.len(), watcher.run.0.clone());
     let mut console = console.context("cannot print")?;
@@ -261,6 +265,10 @@ impl Harness for Libtest<'_> {
 
     fn is_labelled(&self, test: &str, label: &[u8]) -> bool {
         self.dialect == Dialect::Libtest && is_thread_of(test, label)
+    }
+
+    fn runs_ahead(&self) -> bool {
+        self.dialect == Dialect::Mimic && self.options.threads > 1
     }
 
     fn changed_source(&self) -> Option<String> {

@@ -129,7 +129,7 @@ impl Transcript {
         }
     }
 
-    /// The process has ended. Returns the failed tests whose captured output it never printed.
+    /// The process has ended. Returns the failed and running tests whose captured output it never printed.
     pub fn finish(&mut self, news: &mut Vec<News>) -> Vec<String> {
         let text = std::mem::take(&mut self.held_back);
         let closing = sections::split(&text, self.shape.heading, &|test| self.knows(test));
@@ -154,7 +154,9 @@ impl Transcript {
         show(closing.after.unwrap_or_default(), news);
         // With nothing printed after the last test, a test has redirected the output, as it may.
         let is_lost = closing.after.is_none() && !(self.is_complete() && text.is_empty());
-        self.failed()
+        let started = self.entries[..self.started].iter();
+        let running = started.filter(|it| !it.has_ended && !it.is_ignored);
+        (self.failed().chain(running.map(|entry| &*entry.name)))
             .filter(|_| is_lost && !self.shape.is_live)
             .map(Into::into)
             .collect()
@@ -396,7 +398,7 @@ mod tests {
         ];
         assert_eq!(
             follow(&["a", "b", "c"], 2, &steps),
-            "+a +b Passed:b +c Failed:a a"
+            "+a +b Passed:b +c Failed:a a,c"
         );
     }
 
@@ -410,7 +412,7 @@ mod tests {
         ];
         assert_eq!(
             follow(&["a", "b"], 2, &steps),
-            "+a +b \"test a ... ok\\n\" Passed:b "
+            "+a +b \"test a ... ok\\n\" Passed:b a"
         );
     }
 
