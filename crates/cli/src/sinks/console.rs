@@ -123,8 +123,9 @@ impl Console {
             }
             writeln!(
                 out,
-                "{}---- {test}{}",
+                "{}---- {}{}",
                 std::mem::take(&mut gap),
+                without_kind(test),
                 self.style.heading
             )?;
             let mut last = [b'\n'];
@@ -143,7 +144,7 @@ impl Console {
         tests.sort();
         tests
             .iter()
-            .try_for_each(|test| writeln!(out, "    {test}"))
+            .try_for_each(|test| writeln!(out, "    {}", without_kind(test)))
     }
 
     fn done(&self) -> usize {
@@ -228,6 +229,12 @@ impl Console {
             self.unflushed.extend(text);
         }
     }
+}
+
+/// libtest-mimic lists a test as `[kind] name`.
+pub fn without_kind(test: &str) -> &str {
+    let parts = test.split_once("] ").filter(|_| test.starts_with('['));
+    parts.map_or(test, |(_, name)| name)
 }
 
 /// A label is a name, perhaps with padding or ` - should panic` after it.

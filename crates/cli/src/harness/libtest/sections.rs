@@ -12,8 +12,12 @@ pub struct Closing<'a> {
     pub after: Option<&'a [u8]>,
 }
 
-/// `heading` follows a test's name above its output.
-pub fn split<'a>(text: &'a [u8], heading: &str, is_test: &dyn Fn(&str) -> bool) -> Closing<'a> {
+/// `heading` follows a test's name above its output, and `test_of` says which test has that name.
+pub fn split<'a>(
+    text: &'a [u8],
+    heading: &str,
+    test_of: &dyn Fn(&str) -> Option<String>,
+) -> Closing<'a> {
     let totals = memmem::rfind(text, TOTALS);
     let mut closing = Closing {
         before: &text[..totals.unwrap_or(text.len())],
@@ -28,11 +32,8 @@ pub fn split<'a>(text: &'a [u8], heading: &str, is_test: &dyn Fn(&str) -> bool) 
             .strip_prefix(b"\n---- ")?
             .split(|&byte| byte == b'\n')
             .next()?;
-        let test = str::from_utf8(line)
-            .ok()?
-            .strip_suffix(heading)
-            .filter(|test| is_test(test))?;
-        Some((test.to_owned(), line.len() + "\n---- \n".len()))
+        let test = test_of(str::from_utf8(line).ok()?.strip_suffix(heading)?)?;
+        Some((test, line.len() + "\n---- \n".len()))
     };
     // Each title comes once above the outputs, and once above the names.
     for title in ["\nfailures:\n", "\nsuccesses:\n"].map(str::as_bytes) {

@@ -12,6 +12,7 @@ use memchr::memmem;
 
 use super::sections;
 use crate::events::{Event, Stream};
+use crate::sinks::console::without_kind;
 use crate::supervise::harness::{News, Said};
 
 const AFTER_LABEL: &str = " ... ";
@@ -132,7 +133,7 @@ impl Transcript {
     /// The process has ended. Returns the failed and running tests whose captured output it never printed.
     pub fn finish(&mut self, news: &mut Vec<News>) -> Vec<String> {
         let text = std::mem::take(&mut self.held_back);
-        let closing = sections::split(&text, self.shape.heading, &|test| self.knows(test));
+        let closing = sections::split(&text, self.shape.heading, &|name| self.test_headed(name));
         let mut before = closing.before.to_vec();
         let said = self
             .open
@@ -160,6 +161,13 @@ impl Transcript {
             .filter(|_| is_lost && !self.shape.is_live)
             .map(Into::into)
             .collect()
+    }
+
+    /// Above a test's output, libtest-mimic leaves out its `[kind]`.
+    fn test_headed(&self, name: &str) -> Option<String> {
+        let known = self.knows(name).then_some(name);
+        let of_kind = || self.failed().find(|test| without_kind(test) == name);
+        known.or_else(of_kind).map(Into::into)
     }
 
     /// Cuts the next of libtest's words out of `text`, and returns where they ended.
