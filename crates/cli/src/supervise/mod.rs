@@ -342,11 +342,23 @@ impl Supervisor<'_> {
             {
                 return Err(signal.number);
             }
-            // Otherwise it went to the whole process group, so the test has it too.
-            let is_from_front = self.suite.watcher.plan.runner == Runner::Run
-                && signal.sender == std::os::unix::process::parent_id();
-            for batch in self.running.iter().filter(|_| is_from_front) {
-                system::send(batch.gauge.tree.root(), signal.number);
+            let is_from_parent = signal.sender == std::os::unix::process::parent_id();
+            for tree in self.running.iter().map(|batch| &batch.gauge.tree) {
+                // Otherwise it went to the whole process group, so the test has it too.
+                let is_only_ours = match self.suite.watcher.plan.runner {
+                    Runner::Run => is_from_parent,
+                    // The group is this test's own, and only nextest or the test would signal that.
+                    Runner::Nextest => {
+                        signal.asks_to_end()
+                            && !is_from_parent
+                            && signal.sender != 0
+                            && !tree.contains(signal.sender)
+                    }
+                    Runner::Test => false,
+                };
+                if is_only_ours {
+                    system::send(tree.root(), signal.number);
+                }
             }
         }
         Ok(())
