@@ -94,6 +94,10 @@ impl Reader for Logged {
         self.pipes.descriptors()
     }
 
+    fn log(&self) -> Option<&File> {
+        Some(&self.log.pipe)
+    }
+
     fn read(&mut self, news: &mut Vec<News>) {
         for (stream, text) in self.pipes.read() {
             news.push(News::Show(Event::Output(stream, self.log.filter(text))));

@@ -48,6 +48,12 @@ pub struct Ring {
     /// Processes that may have a seccomp filter, each at its id modulo the length.
     pub confined: [AtomicU32; 64],
     pub token: AtomicU64,
+    /// The harness has a log, which it has not yet opened.
+    pub awaits_log: AtomicU32,
+    pub log_device: AtomicU64,
+    pub log_inode: AtomicU64,
+    /// It leads to the runner's own descriptor, and ends at a zero.
+    pub log_path: [AtomicU8; LONGEST_MARK],
     /// Each text ends at a zero, and is empty unless the attribution needs it.
     pub start_mark: [AtomicU8; LONGEST_MARK],
     pub end_mark: [AtomicU8; LONGEST_MARK],

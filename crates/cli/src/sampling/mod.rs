@@ -31,6 +31,7 @@ pub mod fuzzing {
 }
 
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -198,6 +199,20 @@ impl Samples {
         Ok((obstacle, shared))
     }
 
+    /// Has the sampler keep the named pipe `log` working for the harness, whatever its tests close.
+    /// Call it before the process starts.
+    pub fn protect_log(&self, log: &fs::File) {
+        if let (Some(shared), Ok(status), Ok(path)) =
+            (&self.shared, log.metadata(), library::path_of(log))
+        {
+            let ring = &shared.ring;
+            set(&ring.log_path, path.as_os_str().as_bytes());
+            ring.log_device.store(status.dev(), Relaxed);
+            ring.log_inode.store(status.ino(), Relaxed);
+            ring.awaits_log.store(1, Relaxed);
+        }
+    }
+
     fn with_books<T: Default>(&self, work: impl FnOnce(&mut Books) -> T) -> T {
         let shared = self.shared.as_ref();
         shared.map_or_else(T::default, |shared| work(&mut shared.caught_up().books))
@@ -287,11 +302,12 @@ impl Drop for Samples {
     }
 }
 
+fn set(place: &[AtomicU8], text: &[u8]) {
+    iter::zip(&place[..place.len() - 1], text).for_each(|(to, &byte)| to.store(byte, Relaxed));
+}
+
 fn new_ring(attribution: Attribution, program: &Path) -> io::Result<SharedRing> {
     let ring = SharedRing::new()?;
-    let set = |place: &[AtomicU8], text: &[u8]| {
-        iter::zip(&place[..place.len() - 1], text).for_each(|(to, &byte)| to.store(byte, Relaxed));
-    };
     match attribution {
         Attribution::Whole => {}
         Attribution::Threads { .. } => set(&ring.harness_path, program.as_os_str().as_bytes()),

@@ -81,7 +81,7 @@ impl Remark {
         let test = Printable(test);
         match self {
             Self::Interrupted { culprit } => format!(
-                "hostalloc: the first attempt at {test} was killed {}, and may have left files behind\n",
+                "hostalloc: the first attempt at {test} was killed {}, and may have left files behind or used up its input\n",
                 match culprit {
                     Some(culprit) => format!("because of {}", Printable(culprit)),
                     None => "with its process".into(),

@@ -1,5 +1,6 @@
 //! What the supervisor needs of a test harness.
 
+use std::fs::File;
 use std::io::{self, PipeReader};
 use std::os::fd::BorrowedFd;
 use std::process::{Command, ExitStatus};
@@ -113,6 +114,11 @@ pub trait Reader {
     /// Those that become readable when there is news.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         Vec::new()
+    }
+
+    /// A named pipe that the harness opens, and writes its results to.
+    fn log(&self) -> Option<&File> {
+        None
     }
 
     fn read(&mut self, _news: &mut Vec<News>) {}

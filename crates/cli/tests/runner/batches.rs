@@ -194,7 +194,55 @@ fn a_process_that_fails_before_or_after_its_tests_fails_the_run() {
 }
 
 #[test]
-fn a_test_may_close_the_log() {
+fn closing_descriptors_loses_no_result_and_spoils_no_file() {
+    let project = project(
+        r#"unsafe extern "C" { fn close(descriptor: i32) -> i32; }
+        fn become_a_daemon(file: &str) {
+            (3..1024).for_each(|descriptor| _ = unsafe { close(descriptor) });
+            std::mem::forget(std::fs::File::create(file));
+        }
+        #[test] fn a_fails_once() { become_a_daemon("a.txt"); assert!(!is_first_time("a")) }
+        #[test] fn b_passes_once() { become_a_daemon("b.txt"); assert!(is_first_time("b")) }
+        #[test] fn c_takes_every_number() {
+            let file = std::fs::File::create("c.txt").unwrap();
+            let own = std::os::fd::AsRawFd::as_raw_fd(&file);
+            (own + 1..1024).for_each(|number| _ = unsafe { dup2(own, number) });
+        }"#,
+    );
+    let mut runs = vec![
+        ("test --lib -- --test-threads=1", 101),
+        ("test --lib --isolate", 101),
+    ];
+    runs.extend(is_installed("cargo-nextest").then_some(("nextest run --no-fail-fast", 100)));
+    for (words, status) in runs {
+        for mark in ["a", "b"] {
+            let _ = std::fs::remove_file(project.path(mark));
+        }
+        (project.hostalloc(words).exits(status)).never_says("hostalloc: FAILED");
+        assert_eq!(project.reported("a_fails_once")["outcome"], "failed");
+        assert_eq!(project.reported("b_passes_once")["outcome"], "passed");
+        for file in ["a.txt", "b.txt", "c.txt"] {
+            assert_eq!(std::fs::read(project.path(file)).unwrap(), b"", "{words}");
+        }
+    }
+}
+
+#[test]
+fn under_nextest_a_signal_to_a_watcher_alone_ends_its_test() {
+    if !is_installed("cargo-nextest") {
+        return;
+    }
+    let project = project(
+        r#"#[test] fn waits() { log(&std::os::unix::process::parent_id().to_string()); pause(40_000) }"#,
+    );
+    std::thread::scope(|threads| {
+        threads.spawn(|| signal(project.await_log().trim().parse().unwrap(), libc::SIGTERM));
+        project.hostalloc("nextest run").exits(100).says("SIGTERM");
+    });
+}
+
+#[test]
+fn without_the_sampler_a_test_may_still_close_the_log() {
     let project = project(
         r#"unsafe extern "C" { fn close(descriptor: i32) -> i32; }
         #[test] fn a() {}
@@ -202,18 +250,20 @@ fn a_test_may_close_the_log() {
         #[test] fn c_hog() { hold(200, 9000) }
         #[test] fn d() {}"#,
     );
+    let hostalloc = |words: &str| {
+        run(project
+            .command(HOSTALLOC, words)
+            .env("HOSTALLOC_SITES", "off"))
+    };
     for mode in ["", "--isolate"] {
-        (project
-            .hostalloc(&format!(
-                "test --lib {mode} --limit 60M -- --test-threads=1"
-            ))
-            .exits(101))
-        .says("3 passed; 1 failed")
-        .says("FAILED c_hog: held")
-        .never_says("io error");
+        let words = format!("test --lib {mode} --limit 60M -- --test-threads=1");
+        (hostalloc(&words).exits(101))
+            .says("3 passed; 1 failed")
+            .says("FAILED c_hog: held")
+            .never_says("io error");
     }
     if is_installed("cargo-nextest") {
-        project.hostalloc("nextest run closes").exits(0);
+        hostalloc("nextest run closes").exits(0);
     }
 }
 
@@ -255,7 +305,7 @@ fn a_hog_or_a_crash_in_libtest_mimic_costs_one_test() {
             let trials = vec![
                 Trial::test("a ... fine", || Ok(())).with_kind("k"),
                 Trial::test("b hog", || Ok(suite::hold(200, 9000))),
-                Trial::test("-c", || Err("some clue".into())),
+                Trial::test("-c", || Err("some clue".into())).with_kind("k"),
                 Trial::test("d", || panic!()).with_ignored_flag(true),
                 Trial::ignorable_test("e", || Ok(Completion::ignored_with("no GPU"))),
                 Trial::test("f", || Ok(())),
@@ -280,7 +330,7 @@ fn a_hog_or_a_crash_in_libtest_mimic_costs_one_test() {
         .says("2 passed; 2 failed; 2 ignored")
         .says("FAILED b hog: held")
         .says("ignored (no GPU)")
-        .says("some clue");
+        .says("---- -c ----\nsome clue");
     }
     let mut command = project.command(HOSTALLOC, "test --test data -- --test-threads 2");
     (run(command.env("AHEAD", "1")).exits(101))

@@ -19,7 +19,7 @@ const FAILURE: &[u8] = b"error: io error when listing tests";
 
 /// A named pipe, so that it needs no room on the disk.
 pub struct Log {
-    pipe: File,
+    pub pipe: File,
     path: Option<TempPath>,
     unparsed: Vec<u8>,
     awaits_warning: bool,

@@ -1,6 +1,7 @@
 //! Follows one libtest process, through its output and its log.
 
 use std::cell::Cell;
+use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::process::ExitStatus;
 use std::rc::Rc;
@@ -72,6 +73,10 @@ impl Printed {
 impl Reader for Printed {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.pipes.descriptors()
+    }
+
+    fn log(&self) -> Option<&File> {
+        Some(&self.log.as_ref()?.pipe)
     }
 
     fn read(&mut self, news: &mut Vec<News>) {

@@ -9,7 +9,7 @@ use hostalloc_stacks::unwind::{SMALLEST_PAGE, is_readable};
 use crate::events::Event;
 use crate::process::Process;
 use crate::thread::Thread;
-use crate::{next, sample};
+use crate::{log, next, sample};
 
 /// A harness flushes at each mark, so a longer write is data. Only its two ends are searched.
 const LONGEST_SEARCH: usize = 16 << 10;
@@ -29,7 +29,12 @@ unsafe extern "C" fn write(file: usize, start: usize, len: usize) -> usize {
         search(start, len);
     }
     // SAFETY: the caller's promise is passed on.
-    unsafe { next::write(file, start, len) }
+    unsafe {
+        match log::has_descriptor(file) {
+            true => log::write(file, start, len),
+            false => next::write(file, start, len),
+        }
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -16,6 +16,7 @@ mod children;
 #[path = "../events.rs"]
 mod events;
 mod heap;
+mod log;
 mod mappings;
 mod marks;
 mod next;

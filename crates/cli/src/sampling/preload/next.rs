@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU8};
 use hostalloc_stacks::unwind::syscall;
 use hostalloc_stacks::weak_symbol;
 
-use crate::system::{MMAP, MREMAP, MUNMAP};
+use crate::system::{AT_FDCWD, MMAP, MREMAP, MUNMAP, OPENAT};
 
 const RTLD_NEXT: isize = -1;
 pub const FAILED: usize = usize::MAX;
@@ -68,6 +68,7 @@ functions! {
     mmap(a, b, c, d, e, f) directly(MMAP, [a, b, c, d, e, f]);
     munmap(a, b) directly(MUNMAP, [a, b, 0, 0, 0, 0]);
     mremap(a, b, c, d, e) directly(MREMAP, [a, b, c, d, e, 0]);
+    open64(path, flags, mode) directly(OPENAT, [AT_FDCWD, path, flags, mode, 0, 0]);
     write(file, start, len) FAILED;
     writev(file, parts, count) FAILED;
     send(file, start, len, flags) FAILED;

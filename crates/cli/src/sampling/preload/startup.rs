@@ -12,7 +12,7 @@ use hostalloc_stacks::weak_symbol;
 use crate::events::{Event, LEAST_ADDRESS_SPACE, LONGEST_PATH, RING_VARIABLE, Ring, aside};
 use crate::process::Process;
 use crate::thread::Thread;
-use crate::{marks, next, ring, sample, system, threads};
+use crate::{log, marks, next, ring, sample, system, threads};
 
 const NOT_STARTED: u8 = 0;
 const STARTING: u8 = 1;
@@ -133,7 +133,7 @@ fn join(ring: &'static Ring) -> Option<()> {
         Some(aside::SANITIZER)
     } else if is_under(b"/vgpreload_helgrind") || is_under(b"/vgpreload_drd") {
         Some(aside::VALGRIND)
-    } else if system::address_space_limit() < LEAST_ADDRESS_SPACE {
+    } else if system::limit(system::RLIMIT_AS) < LEAST_ADDRESS_SPACE {
         Some(aside::ADDRESS_SPACE)
     } else {
         None
@@ -182,6 +182,7 @@ fn join(ring: &'static Ring) -> Option<()> {
         let reason = aside::OWN_OPERATOR_NEW;
         process.tell(Event::SteppedAside { reason });
     }
+    log::expect(ring);
     process.activate();
     Some(())
 }

@@ -2,7 +2,7 @@
 
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
 
 use hostalloc_stacks::unwind::{SMALLEST_PAGE, syscall};
 
@@ -17,9 +17,12 @@ numbers! {
     CLOSE 3 57  LSEEK 8 62  MMAP 9 222  MUNMAP 11 215  MREMAP 25 216  MINCORE 27 232
     MADVISE 28 233  GETPID 39 172  GETCWD 79 17  GETRLIMIT 97 163  GETRUSAGE 98 165
     GETPPID 110 173  GETTID 186 178  FUTEX 202 98  OPENAT 257 56  READLINKAT 267 78
+    FSTAT 5 80  FCNTL 72 25
 }
 
-const AT_FDCWD: usize = -100isize as usize;
+pub const AT_FDCWD: usize = -100isize as usize;
+pub const RLIMIT_NOFILE: usize = 7;
+pub const RLIMIT_AS: usize = 9;
 pub const PROT_WRITE: usize = 2;
 const PROT_READ_WRITE: usize = 3;
 const MAP_SHARED: usize = 1;
@@ -50,11 +53,10 @@ pub fn id(number: usize) -> Option<usize> {
     unsafe { call(number, []) }
 }
 
-pub fn address_space_limit() -> u64 {
-    const RLIMIT_AS: usize = 9;
+pub fn limit(resource: usize) -> u64 {
     let mut limits = [u64::MAX; 2];
     // SAFETY: the call writes two words.
-    unsafe { call(GETRLIMIT, [RLIMIT_AS, limits.as_mut_ptr() as usize]) };
+    unsafe { call(GETRLIMIT, [resource, limits.as_mut_ptr() as usize]) };
     limits[0]
 }
 
@@ -86,6 +88,42 @@ pub fn map_file(path: &CStr, bytes: usize) -> Option<usize> {
         let start = size.and_then(|_| call(MMAP, [0, bytes, PROT_READ_WRITE, MAP_SHARED, file]));
         call(CLOSE, [file]);
         start
+    }
+}
+
+/// The device and inode of an open file.
+pub fn identity(file: usize) -> Option<[u64; 2]> {
+    let mut status = [0u64; 18];
+    // SAFETY: the array is as large as `stat` on both processors.
+    unsafe { call(FSTAT, [file, status.as_mut_ptr() as usize]) }?;
+    Some([status[0], status[1]])
+}
+
+/// Gives `file` a number from `lowest` up. If that fails, it keeps its own.
+///
+/// # Safety
+/// The descriptor is the caller's.
+pub unsafe fn move_up(file: usize, lowest: usize) -> Option<usize> {
+    const F_DUPFD_CLOEXEC: usize = 1030;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let moved = call(FCNTL, [file, F_DUPFD_CLOEXEC, lowest])?;
+        call(CLOSE, [file]);
+        Some(moved)
+    }
+}
+
+/// Has the named pipe at `path` open during `work`.
+pub fn with_pipe<T>(path: &[AtomicU8], work: impl FnOnce(usize) -> T) -> Option<T> {
+    // Opened both ways, a pipe waits for no reader.
+    const RDWR_NOCTTY_CLOEXEC: usize = 0o2000402;
+    // SAFETY: only the kernel reads the path, and the descriptor is new.
+    unsafe {
+        let path = path.as_ptr() as usize;
+        let file = call(OPENAT, [AT_FDCWD, path, RDWR_NOCTTY_CLOEXEC])?;
+        let done = work(file);
+        call(CLOSE, [file]);
+        Some(done)
     }
 }
 

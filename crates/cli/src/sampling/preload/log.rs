@@ -1,0 +1,77 @@
+//! Keeps a harness's log out of its tests' way.
+//!
+//! libtest opens the log on the lowest free descriptor. A test that closes what it has inherited would
+//! lose the next result, or have it written into the next file that it opens. So the log moves to a
+//! high number, and a write that no longer finds it there opens it anew.
+
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use crate::events::Ring;
+use crate::thread::Thread;
+use crate::{next, system};
+
+/// Below the usual limit, and no round number, which a test might take for a closed descriptor.
+const HIGH_DESCRIPTOR: usize = 987;
+
+/// Null unless the batch has a log that no process had opened when this one started.
+static RING: AtomicPtr<Ring> = AtomicPtr::new(core::ptr::null_mut());
+/// No descriptor is this large.
+const NOT_OPEN: usize = usize::MAX;
+static DESCRIPTOR: AtomicUsize = AtomicUsize::new(NOT_OPEN);
+
+pub fn expect(ring: &'static Ring) {
+    if ring.awaits_log.load(Relaxed) != 0 {
+        RING.store(core::ptr::from_ref(ring).cast_mut(), Relaxed);
+    }
+}
+
+fn ring() -> Option<&'static Ring> {
+    // SAFETY: it is null, or came from a `&'static Ring`.
+    unsafe { RING.load(Relaxed).as_ref() }
+}
+
+fn is_log(ring: &Ring, file: usize) -> bool {
+    system::identity(file) == Some([ring.log_device.load(Relaxed), ring.log_inode.load(Relaxed)])
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn open64(path: usize, flags: usize, mode: usize) -> usize {
+    let Some(ring) = ring().filter(|ring| ring.awaits_log.load(Relaxed) != 0) else {
+        // SAFETY: the caller's promise is passed on.
+        return unsafe { next::open64(path, flags, mode) };
+    };
+    // SAFETY: likewise.
+    let result = unsafe { next::open64(path, flags, mode) };
+    let file = result as u32 as usize;
+    if !is_log(ring, file) || ring.awaits_log.swap(0, Relaxed) == 0 {
+        return result;
+    }
+    let highest = (system::limit(system::RLIMIT_NOFILE) as usize).saturating_sub(1);
+    // SAFETY: the descriptor is new, and the caller has not seen it.
+    let Some(moved) = (unsafe { system::move_up(file, HIGH_DESCRIPTOR.min(highest)) }) else {
+        return result;
+    };
+    DESCRIPTOR.store(moved, Relaxed);
+    moved
+}
+
+#[inline(always)]
+pub fn has_descriptor(file: usize) -> bool {
+    file as u32 as usize == DESCRIPTOR.load(Relaxed)
+}
+
+/// # Safety
+/// As for `write`.
+#[cold]
+pub unsafe fn write(file: usize, start: usize, len: usize) -> usize {
+    // Only the main thread logs. Any other has a file of its own at this number.
+    let lost = ring().filter(|ring| Thread::get().is_main.get() && !is_log(ring, file as u32 as _));
+    // SAFETY: the caller's promise is passed on.
+    let write = |file| unsafe { next::write(file, start, len) };
+    let elsewhere = lost.and_then(|ring| {
+        let write_if_log = |file| is_log(ring, file).then(|| write(file));
+        system::with_pipe(&ring.log_path, write_if_log)?
+    });
+    elsewhere.unwrap_or_else(|| write(file))
+}
