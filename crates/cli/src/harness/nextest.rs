@@ -17,6 +17,7 @@ use super::libtest::{Dialect, names_in};
 use super::pipes::Pipes;
 use crate::events::{Event, Measurement, Sink};
 use crate::policy::schedule::End;
+use crate::sampling::Samples;
 use crate::sinks::records::Recorder;
 use crate::sinks::relay::Relay;
 use crate::supervise::harness::{Closing, Launch, News, Reader};
@@ -94,8 +95,8 @@ impl Reader for Logged {
         self.pipes.descriptors()
     }
 
-    fn log(&self) -> Option<&File> {
-        Some(&self.log.pipe)
+    fn prepare(&mut self, samples: &Samples) {
+        self.log.protect(samples);
     }
 
     fn read(&mut self, news: &mut Vec<News>) {

@@ -88,6 +88,7 @@ impl Books {
                 let program = known.map_or_else(|| path(&record), |it| it.program.to_path_buf());
                 self.obstacles.note_reported(reason, &program);
             }
+            Event::Logged {} => {}
             Event::Exited {} => self.end_process(id),
             Event::Loaded {
                 slot,

@@ -52,8 +52,6 @@ pub struct Ring {
     pub awaits_log: AtomicU32,
     pub log_device: AtomicU64,
     pub log_inode: AtomicU64,
-    /// It leads to the runner's own descriptor, and ends at a zero.
-    pub log_path: [AtomicU8; LONGEST_MARK],
     /// Each text ends at a zero, and is empty unless the attribution needs it.
     pub start_mark: [AtomicU8; LONGEST_MARK],
     pub end_mark: [AtomicU8; LONGEST_MARK],
@@ -132,6 +130,8 @@ events! {
     14 Freed { sample, touched }
     /// Part of a mapping has gone. What lies above it is the sample `upper`.
     15 Unmapped { sample, start, end, touched, upper }
+    /// The tail is what the harness wrote to its log, after a test had closed that.
+    16 Logged {}
 }
 
 /// The first word of a record at `position`, whose other words are `body`.

@@ -23,6 +23,7 @@ pub struct Feed {
     pub books: Books,
     /// What the processes that have samples had resident at the last look.
     pub resident: usize,
+    logged: Vec<u8>,
     reader: Reader,
     /// Read, but not yet applied.
     queue: Vec<Record>,
@@ -36,6 +37,7 @@ impl Feed {
         Self {
             books,
             resident: 0,
+            logged: Vec::new(),
             reader: Reader::default(),
             queue: Vec::new(),
             last_look: Instant::now(),
@@ -96,9 +98,18 @@ impl Feed {
         self.books.owners.find_pools(Instant::now(), true);
     }
 
+    /// What the harness has logged through the ring since the last call.
+    pub fn take_logged(&mut self, ring: &Ring) -> Vec<u8> {
+        self.read(ring);
+        std::mem::take(&mut self.logged)
+    }
+
     fn read(&mut self, ring: &Ring) {
         let known = self.queue.len();
         self.reader.read(ring, &mut self.queue);
+        let is_logged = |record: &mut Record| matches!(record.event, Event::Logged {});
+        let logged = self.queue.extract_if(known.., is_logged);
+        self.logged.extend(logged.flat_map(|record| record.text()));
         for record in &self.queue[known..] {
             if let Event::Spawned {
                 pid,

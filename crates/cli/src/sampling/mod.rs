@@ -142,6 +142,16 @@ impl Shared {
     }
 }
 
+/// The way that a harness's log takes once a test has closed it.
+pub struct Detour(Arc<Shared>);
+
+impl Detour {
+    /// What has come since the last call.
+    pub fn take(&self) -> Vec<u8> {
+        self.0.feed.lock().take_logged(&self.0.ring)
+    }
+}
+
 impl Samples {
     /// Has `command` preload the sampler, which is kept in `folder`. `program` is the test's
     /// executable, which `command` may start through a wrapper.
@@ -201,16 +211,12 @@ impl Samples {
 
     /// Has the sampler keep the named pipe `log` working for the harness, whatever its tests close.
     /// Call it before the process starts.
-    pub fn protect_log(&self, log: &fs::File) {
-        if let (Some(shared), Ok(status), Ok(path)) =
-            (&self.shared, log.metadata(), library::path_of(log))
-        {
-            let ring = &shared.ring;
-            set(&ring.log_path, path.as_os_str().as_bytes());
-            ring.log_device.store(status.dev(), Relaxed);
-            ring.log_inode.store(status.ino(), Relaxed);
-            ring.awaits_log.store(1, Relaxed);
-        }
+    pub fn protect_log(&self, log: &fs::File) -> Option<Detour> {
+        let (shared, status) = (self.shared.clone()?, log.metadata().ok()?);
+        shared.ring.log_device.store(status.dev(), Relaxed);
+        shared.ring.log_inode.store(status.ino(), Relaxed);
+        shared.ring.awaits_log.store(1, Relaxed);
+        Some(Detour(shared))
     }
 
     fn with_books<T: Default>(&self, work: impl FnOnce(&mut Books) -> T) -> T {
@@ -302,12 +308,11 @@ impl Drop for Samples {
     }
 }
 
-fn set(place: &[AtomicU8], text: &[u8]) {
-    iter::zip(&place[..place.len() - 1], text).for_each(|(to, &byte)| to.store(byte, Relaxed));
-}
-
 fn new_ring(attribution: Attribution, program: &Path) -> io::Result<SharedRing> {
     let ring = SharedRing::new()?;
+    let set = |place: &[AtomicU8], text: &[u8]| {
+        iter::zip(&place[..place.len() - 1], text).for_each(|(to, &byte)| to.store(byte, Relaxed));
+    };
     match attribution {
         Attribution::Whole => {}
         Attribution::Threads { .. } => set(&ring.harness_path, program.as_os_str().as_bytes()),

@@ -1,6 +1,5 @@
 //! What the supervisor needs of a test harness.
 
-use std::fs::File;
 use std::io::{self, PipeReader};
 use std::os::fd::BorrowedFd;
 use std::process::{Command, ExitStatus};
@@ -10,7 +9,7 @@ use hostalloc_protocol::{Cause, TestId};
 
 use crate::events::{Event, Stream};
 use crate::policy::schedule::End;
-use crate::sampling::Attribution;
+use crate::sampling::{Attribution, Samples};
 use crate::system::Pid;
 
 /// One test program. It lists its tests, and makes a command for some of them.
@@ -116,10 +115,8 @@ pub trait Reader {
         Vec::new()
     }
 
-    /// A named pipe that the harness opens, and writes its results to.
-    fn log(&self) -> Option<&File> {
-        None
-    }
+    /// It is called before the process starts.
+    fn prepare(&mut self, _samples: &Samples) {}
 
     fn read(&mut self, _news: &mut Vec<News>) {}
 

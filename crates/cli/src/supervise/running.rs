@@ -99,7 +99,7 @@ impl Running {
             launch.attribution,
             &watcher.plan.store,
         );
-        (launch.reader.log().iter()).for_each(|log| samples.protect_log(log));
+        launch.reader.prepare(&samples);
         let mark = watcher.run.mark_running(turn.token).ok();
         let pid = match system::spawn(command, Role::Test) {
             Ok(pid) => pid,

@@ -11,6 +11,7 @@ use rustix::fs::{CWD, Mode, OFlags};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::plan::TESTS_FAILED;
+use crate::sampling::{Detour, Samples};
 use crate::supervise::harness::Said;
 
 /// libtest prints these on standard error. They are about us, and not for the user.
@@ -19,7 +20,8 @@ const FAILURE: &[u8] = b"error: io error when listing tests";
 
 /// A named pipe, so that it needs no room on the disk.
 pub struct Log {
-    pub pipe: File,
+    pipe: File,
+    detour: Option<Detour>,
     path: Option<TempPath>,
     unparsed: Vec<u8>,
     awaits_warning: bool,
@@ -40,11 +42,16 @@ impl Log {
         command.arg("--logfile").arg(&path);
         Ok(Self {
             pipe,
+            detour: None,
             path: Some(path),
             unparsed: Vec::new(),
             awaits_warning: true,
             has_failed: false,
         })
+    }
+
+    pub fn protect(&mut self, samples: &Samples) {
+        self.detour = samples.protect_log(&self.pipe);
     }
 
     /// Call it once libtest has opened the log. A copy of the binary that a test starts with the same
@@ -55,8 +62,11 @@ impl Log {
 
     /// The ends that have been logged since the last call.
     pub fn read(&mut self, is_test: impl Fn(&str) -> bool) -> Vec<(String, Said)> {
+        // What took the detour came after all that is in the pipe by now.
+        let later = self.detour.as_ref().map(Detour::take);
         // It fails when the pipe is empty, having read all that was there.
         let _ = self.pipe.read_to_end(&mut self.unparsed);
+        self.unparsed.extend(later.into_iter().flatten());
         // An entry is one write, and its newline another.
         let text = String::from_utf8_lossy(&self.unparsed).into_owned();
         let (entries, unfinished) = parse(&text, is_test);

@@ -1,7 +1,6 @@
 //! Follows one libtest process, through its output and its log.
 
 use std::cell::Cell;
-use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::process::ExitStatus;
 use std::rc::Rc;
@@ -13,6 +12,7 @@ use crate::events::{Event, Stream};
 use crate::harness::pipes::Pipes;
 use crate::plan::TESTS_FAILED;
 use crate::policy::schedule::End;
+use crate::sampling::Samples;
 use crate::supervise::harness::{Closing, News, Reader};
 
 /// A logged result that has not been printed by now never will be: a test has redirected the output.
@@ -75,8 +75,8 @@ impl Reader for Printed {
         self.pipes.descriptors()
     }
 
-    fn log(&self) -> Option<&File> {
-        Some(&self.log.as_ref()?.pipe)
+    fn prepare(&mut self, samples: &Samples) {
+        self.log.iter_mut().for_each(|log| log.protect(samples));
     }
 
     fn read(&mut self, news: &mut Vec<News>) {

@@ -2,12 +2,13 @@
 //!
 //! libtest opens the log on the lowest free descriptor. A test that closes what it has inherited would
 //! lose the next result, or have it written into the next file that it opens. So the log moves to a
-//! high number, and a write that no longer finds it there opens it anew.
+//! high number, and a write that no longer finds it there goes through the ring.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use crate::events::Ring;
+use crate::events::{Event, Ring};
+use crate::process::Process;
 use crate::thread::Thread;
 use crate::{next, system};
 
@@ -65,13 +66,25 @@ pub fn has_descriptor(file: usize) -> bool {
 /// As for `write`.
 #[cold]
 pub unsafe fn write(file: usize, start: usize, len: usize) -> usize {
-    // Only the main thread logs. Any other has a file of its own at this number.
-    let lost = ring().filter(|ring| Thread::get().is_main.get() && !is_log(ring, file as u32 as _));
+    /// The harness writes the rest with another call.
+    const LONGEST_PART: usize = 1024;
+
     // SAFETY: the caller's promise is passed on.
-    let write = |file| unsafe { next::write(file, start, len) };
-    let elsewhere = lost.and_then(|ring| {
-        let write_if_log = |file| is_log(ring, file).then(|| write(file));
-        system::with_pipe(&ring.log_path, write_if_log)?
-    });
-    elsewhere.unwrap_or_else(|| write(file))
+    let write = || unsafe { next::write(file, start, len) };
+    // Only the main thread logs. Any other has a file of its own at this number.
+    let Some(process) = Process::active().filter(|_| Thread::get().is_main.get()) else {
+        return write();
+    };
+    // A test on another thread may close it between the two calls.
+    let is_there = || is_log(process.ring(), file as u32 as usize);
+    if is_there() {
+        let written = write();
+        if written != next::FAILED || is_there() {
+            return written;
+        }
+    }
+    let part = system::readable(start, len.min(LONGEST_PART));
+    process.tell_with(Event::Logged {}, part);
+    // If the ring has closed, the write fails as it would have.
+    Process::active().map_or_else(write, |_| part.len())
 }

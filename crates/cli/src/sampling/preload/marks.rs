@@ -4,10 +4,9 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU8};
 
-use hostalloc_stacks::unwind::{SMALLEST_PAGE, is_readable};
-
 use crate::events::Event;
 use crate::process::Process;
+use crate::system::readable;
 use crate::thread::Thread;
 use crate::{log, next, sample};
 
@@ -57,18 +56,6 @@ unsafe extern "C" fn writev(file: usize, parts: usize, count: usize) -> usize {
     }
     // SAFETY: the caller's promise is passed on.
     unsafe { next::writev(file, parts, count) }
-}
-
-/// Empty for a bad address, which must give the program its `EFAULT`.
-fn readable<'a>(start: usize, len: usize) -> &'a [u8] {
-    let end = start.saturating_add(len);
-    let mut pages =
-        (start / SMALLEST_PAGE..end.div_ceil(SMALLEST_PAGE)).map(|it| it * SMALLEST_PAGE);
-    if start == 0 || !pages.all(|page| is_readable(page.max(start))) {
-        return &[];
-    }
-    // SAFETY: the pages can be read, and the program is lending them to the call.
-    unsafe { core::slice::from_raw_parts(start as *const u8, len) }
 }
 
 #[inline(never)]

@@ -96,6 +96,12 @@ pub fn resolve() {
 }
 
 fn look_up(terminated_name: &str, address: &AtomicPtr<()>) {
+    // musl may not have that name, and a search that fails would show in the program's `dlerror`.
+    let is_musl = weak_symbol!("gnu_get_libc_version") == 0;
+    let terminated_name = match is_musl && core::ptr::eq(address, &open64::ADDRESS) {
+        true => "open\0",
+        false => terminated_name,
+    };
     // SAFETY: the name ends in a zero.
     let found = unsafe { dlsym(RTLD_NEXT, terminated_name.as_ptr().cast()) };
     if !found.is_null() {

@@ -2,9 +2,9 @@
 
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use hostalloc_stacks::unwind::{SMALLEST_PAGE, syscall};
+use hostalloc_stacks::unwind::{SMALLEST_PAGE, is_readable, syscall};
 
 use crate::events::UNMEASURED;
 
@@ -113,18 +113,16 @@ pub unsafe fn move_up(file: usize, lowest: usize) -> Option<usize> {
     }
 }
 
-/// Has the named pipe at `path` open during `work`.
-pub fn with_pipe<T>(path: &[AtomicU8], work: impl FnOnce(usize) -> T) -> Option<T> {
-    // Opened both ways, a pipe waits for no reader.
-    const RDWR_NOCTTY_CLOEXEC: usize = 0o2000402;
-    // SAFETY: only the kernel reads the path, and the descriptor is new.
-    unsafe {
-        let path = path.as_ptr() as usize;
-        let file = call(OPENAT, [AT_FDCWD, path, RDWR_NOCTTY_CLOEXEC])?;
-        let done = work(file);
-        call(CLOSE, [file]);
-        Some(done)
+/// Empty for a bad address, which must give the program its `EFAULT`.
+pub fn readable<'a>(start: usize, len: usize) -> &'a [u8] {
+    let end = start.saturating_add(len);
+    let mut pages =
+        (start / SMALLEST_PAGE..end.div_ceil(SMALLEST_PAGE)).map(|it| it * SMALLEST_PAGE);
+    if start == 0 || !pages.all(|page| is_readable(page.max(start))) {
+        return &[];
     }
+    // SAFETY: the pages can be read, and the program is lending them to the call.
+    unsafe { core::slice::from_raw_parts(start as *const u8, len) }
 }
 
 /// Zeroed memory that a fork finds zeroed again, from Linux 4.14. It replaces any at `address`.
