@@ -176,6 +176,13 @@ pub fn most_descriptors() -> usize {
         .unwrap_or(usize::MAX)
 }
 
+/// False also if it has gone.
+pub fn is_in_other_group(pid: Pid) -> bool {
+    let group =
+        rustix::process::Pid::from_raw(pid as i32).map(|it| rustix::process::getpgid(Some(it)));
+    group.is_some_and(|group| group.is_ok_and(|it| it != rustix::process::getpgrp()))
+}
+
 pub fn send(pid: Pid, signal: c_int) {
     let _ = try_send(pid, signal);
 }

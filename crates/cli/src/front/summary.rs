@@ -129,7 +129,7 @@ impl<'a> Summary<'a> {
         type IsOfKind = fn(&Row) -> bool;
         let kinds: [(&str, IsOfKind); 3] = [
             ("stopped", |row| row.stopped),
-            ("run again", |row| row.rerun),
+            ("run again", |row| row.rerun && !row.stopped),
             ("skipped", |row| row.skipped),
         ];
         for (label, is_of_kind) in kinds {

@@ -342,23 +342,16 @@ impl Supervisor<'_> {
             {
                 return Err(signal.number);
             }
+            // Otherwise it went to the whole process group, so the test has it too.
             let is_from_parent = signal.sender == std::os::unix::process::parent_id();
-            for tree in self.running.iter().map(|batch| &batch.gauge.tree) {
-                // Otherwise it went to the whole process group, so the test has it too.
-                let is_only_ours = match self.suite.watcher.plan.runner {
-                    Runner::Run => is_from_parent,
-                    // The group is this test's own, and only nextest or the test would signal that.
-                    Runner::Nextest => {
-                        signal.asks_to_end()
-                            && !is_from_parent
-                            && signal.sender != 0
-                            && !tree.contains(signal.sender)
-                    }
-                    Runner::Test => false,
-                };
-                if is_only_ours {
-                    system::send(tree.root(), signal.number);
-                }
+            let is_only_ours = match self.suite.watcher.plan.runner {
+                Runner::Run => is_from_parent,
+                // The group is this test's own, and only nextest or the test would signal that.
+                Runner::Nextest => !is_from_parent && system::is_in_other_group(signal.sender),
+                Runner::Test => false,
+            };
+            for batch in self.running.iter().filter(|_| is_only_ours) {
+                system::send(batch.gauge.tree.root(), signal.number);
             }
         }
         Ok(())

@@ -181,7 +181,8 @@ impl Sequel {
         };
         left.unstarted = batch.tests.iter().copied().filter(is_unstarted).collect();
         if left.end == End::Crashed && left.is_explained && harness.runs_ahead() {
-            self.unrepeated.pop();
+            self.unrepeated
+                .pop_if(|earlier| is_same_crash(earlier, &finished.cause));
         }
         let has_failed_by_itself = |&test: &Test| {
             let entry = &suite.entries[test];
@@ -291,6 +292,14 @@ impl Sequel {
             tests: suite.entries.into_iter().map(|entry| entry.name).collect(),
         }
     }
+}
+
+fn is_same_crash(unrepeated: &Cause, later: &Cause) -> bool {
+    let status = |cause: &Cause| match cause {
+        Cause::Ended { status, .. } => Some(status.clone()),
+        _ => None,
+    };
+    matches!(unrepeated, Cause::Unrepeated { cause, .. } if status(cause) == status(later))
 }
 
 fn refuse(batch: &Batch, report: &Report, waited: std::time::Duration, suite: &mut Suite) {

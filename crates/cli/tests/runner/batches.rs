@@ -233,11 +233,24 @@ fn under_nextest_a_signal_to_a_watcher_alone_ends_its_test() {
         return;
     }
     let project = project(
-        r#"#[test] fn waits() { log(&std::os::unix::process::parent_id().to_string()); pause(40_000) }"#,
+        r#"#[test] fn waits() { log(&std::os::unix::process::parent_id().to_string()); pause(40_000) }
+        #[test] fn signals_its_group() {
+            use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+            static HEARD: AtomicUsize = AtomicUsize::new(0);
+            unsafe extern "C" { fn signal(number: i32, handler: extern "C" fn(i32)); }
+            extern "C" fn hear(_: i32) { HEARD.fetch_add(1, SeqCst); }
+            unsafe { signal(15, hear) };
+            for _ in 0..5 { shell("kill -TERM 0").wait().unwrap(); pause(30) }
+            assert!(HEARD.load(SeqCst) <= 5);
+        }"#,
     );
+    project.hostalloc("nextest run group").exits(0);
     std::thread::scope(|threads| {
         threads.spawn(|| signal(project.await_log().trim().parse().unwrap(), libc::SIGTERM));
-        project.hostalloc("nextest run").exits(100).says("SIGTERM");
+        project
+            .hostalloc("nextest run waits")
+            .exits(100)
+            .says("SIGTERM");
     });
 }
 
@@ -313,7 +326,13 @@ fn a_hog_or_a_crash_in_libtest_mimic_costs_one_test() {
             let ahead = vec![
                 Trial::test("slow", || Ok(suite::pause(500))),
                 // Its end cannot be printed, as if the next test had been too quick for that.
-                Trial::test("quick", || Ok(std::mem::forget(std::io::stdout().lock()))),
+                Trial::test("quick", || {
+                    std::mem::forget(std::io::stdout().lock());
+                    if std::env::var("AHEAD").unwrap() != "1" && std::fs::File::create_new("mark").is_ok() {
+                        unsafe { suite::_exit(7) }
+                    }
+                    Ok(())
+                }),
                 Trial::test("aborts", || std::process::abort()),
             ];
             let trials = if std::env::var_os("AHEAD").is_some() { ahead } else { trials };
@@ -337,6 +356,9 @@ fn a_hog_or_a_crash_in_libtest_mimic_costs_one_test() {
         .says("2 passed; 1 failed")
         .says("FAILED aborts: ")
         .never_says("none of which");
+    (run(command.env("AHEAD", "and another crash")).exits(101))
+        .says("FAILED aborts: ")
+        .says("(exit status: 7), while these were running, none of which");
 }
 
 #[test]
