@@ -4,8 +4,8 @@
 //! lose the next result, or have it written into the next file that it opens. So the log moves to a
 //! high number, and a write that no longer finds it there goes through the ring.
 
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use crate::events::{Event, Ring};
 use crate::process::Process;
@@ -15,22 +15,9 @@ use crate::{next, system};
 /// Below the usual limit, and no round number, which a test might take for a closed descriptor.
 const HIGH_DESCRIPTOR: usize = 987;
 
-/// Null unless the batch has a log that no process had opened when this one started.
-static RING: AtomicPtr<Ring> = AtomicPtr::new(core::ptr::null_mut());
 /// No descriptor is this large.
 const NOT_OPEN: usize = usize::MAX;
 static DESCRIPTOR: AtomicUsize = AtomicUsize::new(NOT_OPEN);
-
-pub fn expect(ring: &'static Ring) {
-    if ring.awaits_log.load(Relaxed) != 0 {
-        RING.store(core::ptr::from_ref(ring).cast_mut(), Relaxed);
-    }
-}
-
-fn ring() -> Option<&'static Ring> {
-    // SAFETY: it is null, or came from a `&'static Ring`.
-    unsafe { RING.load(Relaxed).as_ref() }
-}
 
 fn is_log(ring: &Ring, file: usize) -> bool {
     system::identity(file) == Some([ring.log_device.load(Relaxed), ring.log_inode.load(Relaxed)])
@@ -38,7 +25,8 @@ fn is_log(ring: &Ring, file: usize) -> bool {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn open64(path: usize, flags: usize, mode: usize) -> usize {
-    let Some(ring) = ring().filter(|ring| ring.awaits_log.load(Relaxed) != 0) else {
+    let ring = Process::active().map(Process::ring);
+    let Some(ring) = ring.filter(|ring| ring.awaits_log.load(Relaxed) != 0) else {
         // SAFETY: the caller's promise is passed on.
         return unsafe { next::open64(path, flags, mode) };
     };

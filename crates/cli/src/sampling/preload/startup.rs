@@ -12,7 +12,7 @@ use hostalloc_stacks::weak_symbol;
 use crate::events::{Event, LEAST_ADDRESS_SPACE, LONGEST_PATH, RING_VARIABLE, Ring, aside};
 use crate::process::Process;
 use crate::thread::Thread;
-use crate::{log, marks, next, ring, sample, system, threads};
+use crate::{marks, next, ring, sample, system, threads};
 
 const NOT_STARTED: u8 = 0;
 const STARTING: u8 = 1;
@@ -182,7 +182,6 @@ fn join(ring: &'static Ring) -> Option<()> {
         let reason = aside::OWN_OPERATOR_NEW;
         process.tell(Event::SteppedAside { reason });
     }
-    log::expect(ring);
     process.activate();
     Some(())
 }
