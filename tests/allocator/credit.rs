@@ -163,7 +163,7 @@ fn a_walk_lists_a_block_that_another_thread_is_resizing() {
 }
 
 /// Waits in the middle of each `realloc`, when the block's record is out of the map.
-struct PausingResize(Barrier);
+pub struct PausingResize(pub Barrier);
 
 // SAFETY: every call is passed on to `System`.
 unsafe impl GlobalAlloc for &PausingResize {

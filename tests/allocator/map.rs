@@ -9,6 +9,7 @@ use hostalloc::{HostAlloc, bytes_in_use, stats};
 
 #[cfg(target_os = "linux")]
 use crate::MIB;
+use crate::credit::PausingResize;
 use crate::{child, layout};
 
 #[cfg(target_os = "linux")]
@@ -305,29 +306,11 @@ fn small_blocks_of_any_alignment_are_freed_in_every_account() {
 #[test]
 fn a_thousand_threads_may_be_inside_realloc_at_once() {
     const THREADS: usize = 1000;
-    struct Meeting(Barrier);
-    // SAFETY: every call goes to `System`.
-    unsafe impl GlobalAlloc for Meeting {
-        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-            // SAFETY: the caller's promise is passed on.
-            unsafe { System.alloc(layout) }
-        }
-
-        unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-            // SAFETY: likewise.
-            unsafe { System.dealloc(block, layout) }
-        }
-
-        unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-            self.0.wait();
-            // SAFETY: likewise.
-            unsafe { System.realloc(block, layout, size) }
-        }
-    }
     child::run(&[], || {
         // No word can hold so large a block, so each takes a row of the table.
         let (small, large) = (layout(8, 1), layout((64 << 10) + 1, 1));
-        let heap = HostAlloc::new(Meeting(Barrier::new(THREADS)));
+        let pause = PausingResize(Barrier::new(THREADS));
+        let heap = HostAlloc::new(&pause);
         let (grown, before) = (Barrier::new(THREADS + 1), bytes_in_use());
         thread::scope(|threads| {
             // SAFETY: the block is resized and freed once, with its own layouts.
